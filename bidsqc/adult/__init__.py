@@ -1,0 +1,1 @@
+"""The adult profile: masks, tissues and the metrics of MRIQC."""

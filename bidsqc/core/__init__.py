@@ -1,0 +1,1 @@
+"""The types, errors and registries that every other package shares."""

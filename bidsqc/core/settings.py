@@ -1,0 +1,58 @@
+"""The choices of one run: validated once, then passed explicitly."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+Device = Literal["auto", "cpu", "cuda"]
+
+
+@dataclass(frozen=True)
+class TemplateFiles:
+    """A template on disk, by role: "T1w", "brain", "CSF", "GM", "WM"."""
+
+    name: str
+    paths: Mapping[str, Path]
+
+
+@dataclass(frozen=True)
+class Method:
+    """The settings that a scan's numbers depend on. None stands for what bidsqc ships."""
+
+    profile: str = "adult"
+    template: TemplateFiles | None = None
+    motion_model: Path | None = None
+    device: Device = "auto"
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which scans a run takes. An empty field restricts nothing."""
+
+    subjects: tuple[str, ...] = ()
+    sessions: tuple[str, ...] = ()
+    runs: tuple[str, ...] = ()
+    suffixes: tuple[str, ...] = ()
+    filters: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    shard: tuple[int, int] | None = None
+
+
+@dataclass(frozen=True)
+class Resources:
+    workers: int = 1
+    threads: int = 1  # in each worker
+    work_dir: Path | None = None
+    plugin: str | None = None
+    plugin_args: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Settings:
+    bids_dir: Path
+    out_dir: Path
+    selection: Selection = Selection()
+    method: Method = Method()
+    resources: Resources = Resources()
+    masks_dir: Path | None = None
+    model: Path | None = None

@@ -1,0 +1,1 @@
+"""Reading datasets and writing derivatives."""

@@ -1,0 +1,1 @@
+"""The fetal profile: stack masks and the metrics of FetMRQC."""

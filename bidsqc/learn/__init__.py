@@ -1,0 +1,1 @@
+"""Models that turn metrics into verdicts, and their training."""

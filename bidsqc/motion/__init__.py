@@ -1,0 +1,1 @@
+"""Head motion: its simulation, its range in a study, and a score for it."""

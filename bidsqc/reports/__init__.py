@@ -1,0 +1,1 @@
+"""HTML pages, their figures, and the rating server."""
