@@ -1,0 +1,65 @@
+"""Gathering people's ratings into one table."""
+
+import logging
+from pathlib import Path
+
+import pandas as pd
+
+from bidsqc.core.errors import BidsqcError
+from bidsqc.dataset.rating import Rating
+from bidsqc.dataset.rating_formats import read_rating_file
+
+logger = logging.getLogger(__name__)
+
+KEY_COLUMNS = ["bids_name", "rater", "rating"]
+
+
+def read_ratings(path: Path) -> pd.DataFrame:
+    """The newest rating of each scan by each rater, from a folder or from one rating file.
+
+    The columns are `bids_name`, `rater`, `rating` (0 to 4), then whichever others hold anything.
+    """
+    rows = [
+        {key: _cell(value) for key, value in rating.model_dump(mode="json").items()}
+        for rating in newest_ratings(path)
+    ]
+    table = pd.DataFrame(rows, columns=list(Rating.model_fields)).astype({"rating": float})
+    filled = [name for name in table if name in KEY_COLUMNS or table[name].notna().any()]
+    return table[filled].sort_values(["bids_name", "rater"], ignore_index=True)
+
+
+def newest_ratings(path: Path) -> list[Rating]:
+    history = [read_rating_file(path)] if path.is_file() else _read_folder(path)
+    spellings: dict[str, str] = {}
+    newest: dict[tuple[str, str], Rating] = {}
+    for rating in sorted(history, key=lambda each: each.rated_at):
+        rater = spellings.setdefault(rating.rater.casefold(), rating.rater)
+        if (rating.bids_name, rater) in newest and rater == rating.source:
+            logger.warning(
+                "%s has several ratings from %s, which names no rater, so only the newest counts. "
+                "If they are different people's, put each person's files in a sub-folder.",
+                rating.bids_name,
+                rating.source,
+            )
+        newest[rating.bids_name, rater] = rating.model_copy(update={"rater": rater})
+    return list(newest.values())
+
+
+def _read_folder(folder: Path) -> list[Rating]:
+    history = []
+    # Of two files from the same second, the longer name is the later: browsers add " (1)" to it.
+    for path in sorted(folder.rglob("*.[jJ][sS][oO][nN]"), key=lambda each: (len(each.name), each)):
+        parts = path.relative_to(folder).parts
+        if any(part.startswith(".") for part in parts):
+            continue
+        try:
+            history.append(read_rating_file(path, rater="/".join(parts[:-1])))
+        except BidsqcError as error:
+            logger.warning("%s It was left out.", error)
+    return history
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, list):
+        value = ",".join(map(str, value))
+    return None if value == "" else value

@@ -1,0 +1,49 @@
+// Draws Plotly charts in the page's own fonts and colours.
+const Charts = (() => {
+  const SERIES = ["#4f6df5", "#e8890c", "#12a594", "#d6409f", "#8e6fe0", "#7c9a1e", "#1d9fd8", "#b5694a", "#e5484d", "#8b8d98"];
+  const CONFIG = {
+    responsive: true,
+    displaylogo: false,
+    modeBarButtons: [["zoom2d", "pan2d", "resetScale2d", "toImage"]],
+  };
+  const drawn = new Map();
+
+  const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
+
+  function template() {
+    const axis = { gridcolor: colour("line"), zerolinecolor: colour("line-strong"), linecolor: colour("line"), automargin: true, title: { standoff: 10 } };
+    return {
+      layout: {
+        font: { family: getComputedStyle(document.body).fontFamily, size: 12, color: colour("muted") },
+        title: { x: 0, xref: "container", pad: { l: 8 }, font: { size: 14, color: colour("text") } },
+        paper_bgcolor: colour("surface"),
+        plot_bgcolor: colour("surface"),
+        colorway: SERIES,
+        hoverlabel: { bgcolor: colour("surface"), bordercolor: colour("line-strong"), font: { color: colour("text") } },
+        hovermode: "closest",
+        shapedefaults: { line: { color: colour("muted") } },
+        margin: { l: 56, r: 16, t: 44, b: 48 },
+        xaxis: axis,
+        yaxis: axis,
+      },
+    };
+  }
+
+  function draw(element, figure) {
+    drawn.set(element, figure);
+    return Plotly.react(element, figure.data, { ...figure.layout, template: template() }, CONFIG);
+  }
+
+  // Plotly reads some tags in any label as markup, links included.
+  const asText = (key, value) => (typeof value === "string" ? value.replace(/<(?!br>|\/?extra>)/g, "&lt;") : value);
+
+  addEventListener("themechange", () => drawn.forEach((figure, element) => draw(element, figure)));
+  addEventListener("load", async () => {
+    for (const data of document.querySelectorAll(".chart-data")) {
+      await new Promise((resolve) => setTimeout(resolve)); // the page answers between charts
+      await draw(data.previousElementSibling, JSON.parse(data.textContent, asText));
+    }
+  });
+
+  return { draw, colour };
+})();
