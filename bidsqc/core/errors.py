@@ -7,6 +7,7 @@ class BidsqcError(Exception):
     """A problem that the user can fix. The message names the cause."""
 
     exit_code = 1
+    flags: frozenset[str] = frozenset()  # for the record of a scan that fails with this error
 
 
 class NothingSelected(BidsqcError):
@@ -35,6 +36,8 @@ class OutputError(BidsqcError):
 
 class NoBrainFound(DataError):
     """The image holds nothing that can be measured as a brain."""
+
+    flags = frozenset({"no_brain_found"})
 
 
 class Undefined(Exception):

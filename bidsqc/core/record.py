@@ -17,6 +17,7 @@ class Provenance:
     metrics_version: int = 0
     source: str = ""  # the scan's path, relative to the dataset
     file_sha256: str | None = None
+    file_stamp: str | None = None  # while this holds, the file need not be hashed again
     voxel_sha256: str | None = None  # the same however the voxels are stored
     settings: Mapping[str, Any] = field(default_factory=dict)
     fingerprint: str | None = None  # of input, settings and version; None makes a rerun try again

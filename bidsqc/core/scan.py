@@ -17,3 +17,4 @@ class Scan:
     metadata: Mapping[str, Any] = field(default_factory=dict)  # only the listed acquisition fields
     site: str | None = None
     mask_path: Path | None = None
+    skip: str | None = None  # why it is listed but not measured

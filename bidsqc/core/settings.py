@@ -41,10 +41,22 @@ class Selection:
 @dataclass(frozen=True)
 class Resources:
     workers: int = 1
-    threads: int = 1  # in each worker
     work_dir: Path | None = None
     plugin: str | None = None
     plugin_args: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def detached(self) -> bool:
+        """Whether the plugin, like SLURMGraph, submits its jobs and returns without waiting."""
+        return (self.plugin or "").endswith(("Graph", "DAGMan"))
+
+
+@dataclass(frozen=True)
+class Gate:
+    fail_on: Literal["exclude", "review"] | None = None
+    junit: Path | None = None
+    summary: Path | None = None
+    acknowledged: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -56,3 +68,4 @@ class Settings:
     resources: Resources = Resources()
     masks_dir: Path | None = None
     model: Path | None = None
+    gate: Gate = Gate()

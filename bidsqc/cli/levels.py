@@ -1,0 +1,151 @@
+"""Tell which brain scans to trust: quality metrics, verdicts and reports for a BIDS dataset."""
+
+import argparse
+from pathlib import Path
+
+from bidsqc.cli import values
+from bidsqc.core.errors import GATE_FAILED, DataError
+
+SUFFIXES = ("T1w", "T2w", "FLAIR")
+# bidsqc always behaves as these ask, so an MRIQC command line runs unchanged.
+MRIQC_SWITCHES = (
+    "--no-sub",
+    "--notrack",
+    "--no-datalad-get",
+    "--skip-bids-validator",
+    "--skip_bids_validator",
+    "--verbose-reports",
+    "--float32",
+    "-f",
+    "--ants-float",
+    "--verbose",
+    "-v",
+)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("bids_dir", type=Path, metavar="BIDS_DIR", help="the dataset; it is only read")
+    parser.add_argument("out_dir", type=Path, metavar="OUT_DIR", help="where the results go")
+    parser.add_argument(
+        "levels",
+        nargs="+",
+        choices=("participant", "group"),
+        help="participant measures each scan; group writes the verdicts, tables and group report",
+    )
+    _add_selection(parser.add_argument_group("which scans"))
+    _add_method(parser.add_argument_group("how they are measured and judged"))
+    _add_gate(parser.add_argument_group("quality gate (group level)"))
+    _add_resources(parser.add_argument_group("resources"))
+    parser.add_argument(*MRIQC_SWITCHES, action="count", dest="ignored", help=argparse.SUPPRESS)
+
+
+def run(args: argparse.Namespace) -> int:
+    from bidsqc.cli.settings import limit_resources, settings_from
+
+    settings = settings_from(args, limit_resources(args))
+    failed = 0
+    if "participant" in args.levels:
+        from bidsqc.workflows.participant import run_participant
+
+        failed += run_participant(settings)["failed"]
+    if "group" in args.levels:
+        from bidsqc.workflows.group import run_group
+
+        statuses, passed = run_group(settings)
+        if args.fail_on:  # a failed scan fails the gate too, unless it is acknowledged
+            return 0 if passed else GATE_FAILED
+        failed += statuses["failed"]
+    return DataError.exit_code if failed else 0
+
+
+def _add_selection(group: argparse._ArgumentGroup) -> None:
+    for spellings, what in (
+        (("--participant-label", "--participant-labels"), "subjects, with or without sub-"),
+        (("--session-id",), "sessions, with or without ses-"),
+        (("--run-id",), "runs"),
+    ):
+        names = values.with_underscores(*spellings)
+        group.add_argument(*names, nargs="+", action="extend", metavar="LABEL", help=f"only these {what}")
+    group.add_argument(
+        "-m",
+        "--modalities",
+        nargs="+",
+        action="extend",
+        metavar="SUFFIX",
+        help=f"only these contrasts: {', '.join(SUFFIXES)}",
+    )
+    group.add_argument(
+        *values.with_underscores("--bids-filter-file"),
+        type=Path,
+        metavar="FILE",
+        help='a JSON file such as {"t1w": {"acquisition": "mprage"}}',
+    )
+    group.add_argument(
+        "--shard", type=values.shard, metavar="I/N", help="only the I-th of N equal parts, for job arrays"
+    )
+
+
+def _add_method(group: argparse._ArgumentGroup) -> None:
+    group.add_argument("--profile", choices=("adult", "fetal"), default="adult", help="default: adult")
+    group.add_argument("--masks", type=Path, metavar="DIR", help="use these brain masks where they exist")
+    group.add_argument(
+        "--template",
+        metavar="NAME",
+        help="tissue priors from TemplateFlow, such as MNIPediatricAsym:cohort-2",
+    )
+    group.add_argument("--model", type=Path, metavar="DIR", help="a verdict model from `bidsqc train`")
+    group.add_argument("--motion-model", type=Path, metavar="DIR", help="a motion model from `bidsqc abo`")
+    group.add_argument(
+        "--device", choices=("auto", "cpu", "cuda"), default="auto", help="where networks run; default: auto"
+    )
+
+
+def _add_gate(group: argparse._ArgumentGroup) -> None:
+    group.add_argument(
+        "--fail-on",
+        choices=("exclude", "review"),
+        help="exit with 3 if a scan has this verdict or a worse one, has failed or has no current result",
+    )
+    group.add_argument("--junit", type=Path, metavar="FILE", help="write JUnit XML, one case for each scan")
+    group.add_argument("--summary", type=Path, metavar="FILE", help="write Markdown for a pull request")
+    group.add_argument(
+        "--acknowledged",
+        type=Path,
+        metavar="FILE",
+        help="scans that may pass the gate; default: BIDS_DIR/code/bidsqc_acknowledged.tsv",
+    )
+
+
+def _add_resources(group: argparse._ArgumentGroup) -> None:
+    group.add_argument(
+        *values.with_underscores("--nprocs", "--n-procs", "--n-cpus"),
+        type=values.positive_integer,
+        metavar="N",
+        help="the most CPUs to use, threads included; default: all that this job may use",
+    )
+    group.add_argument(
+        *values.with_underscores("--omp-nthreads", "--ants-nthreads"),
+        type=values.positive_integer,
+        default=1,
+        metavar="N",
+        help="threads for each scan; default: 1, which gives the most scans an hour",
+    )
+    group.add_argument(
+        *values.with_underscores("--mem-gb", "--mem"),
+        type=values.gigabytes,
+        metavar="SIZE",
+        help="the memory to plan with, such as 8, 8G or 8000M; default: all that this job may use",
+    )
+    group.add_argument(
+        "-w",
+        *values.with_underscores("--work-dir"),
+        type=Path,
+        metavar="DIR",
+        help="for Nipype's small files; default: the temporary folder, or ./work with --use-plugin",
+    )
+    group.add_argument(
+        *values.with_underscores("--use-plugin"),
+        type=Path,
+        metavar="FILE",
+        help="a YAML file with a Nipype `plugin` and its `plugin_args`",
+    )

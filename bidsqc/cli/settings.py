@@ -1,0 +1,112 @@
+"""The BIDS App's arguments, checked once and turned into Settings."""
+
+import argparse
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from bidsqc.core.errors import InputError, UsageError
+from bidsqc.core.limits import available_cpus, available_memory_gb, cap_threads
+from bidsqc.core.settings import Gate, Method, Resources, Selection, Settings
+
+GIGABYTES_PER_WORKER = 1.5
+LOCAL_PLUGINS = ("MultiProc", "LegacyMultiProc", "Linear")
+
+
+def limit_resources(args: argparse.Namespace) -> Resources:
+    """Share out the CPUs and memory. This comes first, as libraries size their thread pools on import."""
+    plugin, plugin_args = _read_plugin(args.use_plugin) if args.use_plugin else (None, {})
+    cpus, memory_gb = args.nprocs or available_cpus(), args.mem_gb or available_memory_gb()
+    if plugin in LOCAL_PLUGINS:
+        # bidsqc's own workers do the same job, and survive a kill.
+        cpus = args.nprocs or (1 if plugin == "Linear" else plugin_args.get("n_procs", cpus))
+        plugin, plugin_args = None, {}
+    threads = min(args.omp_nthreads, cpus)
+    cap_threads(threads)
+    work_dir = args.work_dir or (Path("work") if plugin else None)  # a cluster's nodes share no /tmp
+    workers = max(1, min(cpus // threads, int(memory_gb / GIGABYTES_PER_WORKER)))
+    return Resources(workers, _resolved(work_dir), plugin, plugin_args)
+
+
+def settings_from(args: argparse.Namespace, resources: Resources) -> Settings:
+    measuring = "participant" in args.levels
+    if "group" not in args.levels and (args.fail_on or args.junit or args.summary):
+        raise UsageError("--fail-on, --junit and --summary need the group level: add `group`.")
+    if "group" in args.levels and measuring and resources.detached:
+        raise UsageError(f"{resources.plugin} does not wait for its jobs: run `group` when they have ended.")
+    if "group" in args.levels and args.shard:
+        raise UsageError("--shard is for the participant level: run `group` once, after all shards.")
+    if measuring:
+        _existing(args.bids_dir, "The dataset")
+    acknowledged = _existing(args.acknowledged, "The file of acknowledged scans")
+    return Settings(
+        args.bids_dir.resolve(),
+        args.out_dir.resolve(),
+        _selection(args),
+        _method(args) if measuring else Method(),
+        resources,
+        _existing(args.masks, "The folder of masks") if measuring else None,
+        _existing(args.model, "The model"),
+        Gate(args.fail_on, _resolved(args.junit), _resolved(args.summary), acknowledged),
+    )
+
+
+def _selection(args: argparse.Namespace) -> Selection:
+    from bidsqc.dataset.selection import read_filter_file
+
+    return Selection(
+        _labels(args.participant_label, "sub-"),
+        _labels(args.session_id, "ses-"),
+        _labels(args.run_id, "run-"),
+        _labels(args.modalities),
+        read_filter_file(args.bids_filter_file) if args.bids_filter_file else {},
+        args.shard,
+    )
+
+
+def _method(args: argparse.Namespace) -> Method:
+    if args.profile != "adult" and (args.template or args.motion_model):
+        raise UsageError("--template and --motion-model belong to the adult profile.")
+    if args.device == "cuda" and not args.use_plugin:  # a login node need not have the GPU
+        from bidsqc.core.device import torch_device
+
+        torch_device("cuda")
+    template = None
+    if args.template:
+        from bidsqc.adult.template import resolve_template
+
+        template = resolve_template(args.template)
+    return Method(args.profile, template, _existing(args.motion_model, "The motion model"), args.device)
+
+
+def _read_plugin(path: Path) -> tuple[str, dict[str, Any]]:
+    try:
+        content = yaml.safe_load(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"Cannot read the plugin file {path}: {error.strerror}.") from error
+    except yaml.YAMLError as error:
+        raise UsageError(f"The plugin file {path} is not valid YAML: {error}") from error
+    match content:
+        case {"plugin": str(plugin), **rest} if isinstance(rest.get("plugin_args") or {}, dict):
+            return plugin, rest.get("plugin_args") or {}
+    raise UsageError(f"The plugin file {path} needs `plugin: NAME`, and may have a mapping `plugin_args`.")
+
+
+def _labels(typed: Iterable[str] | None, prefix: str = "") -> tuple[str, ...]:
+    words = (word for item in typed or () for word in item.replace(",", " ").split())
+    labels = tuple(word.rstrip("/").removeprefix(prefix) for word in words)
+    if typed and not labels:  # an unset shell variable must not select everything
+        raise UsageError("An option that selects scans was given an empty label.")
+    return labels
+
+
+def _existing(path: Path | None, what: str) -> Path | None:
+    if path is not None and not path.exists():
+        raise InputError(f"{what} {path} does not exist.")
+    return _resolved(path)
+
+
+def _resolved(path: Path | None) -> Path | None:
+    return path.resolve() if path else None
