@@ -3,8 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
+from nibabel.orientations import io_orientation
 
 from bidsqc.core.volume import Volume
+
+CLEARLY_THICKER = 1.5
+SAME_SIZE = 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -14,6 +18,7 @@ class Stack:
     image: Volume
     brain: np.ndarray  # bool, on the grid of `image`, never empty
     mask_given: bool = True  # False when the network found the brain
+    flags: frozenset[str] = frozenset()
 
     @property
     def brain_mask(self) -> Volume:
@@ -22,3 +27,46 @@ class Stack:
     @property
     def tissues(self) -> None:
         return None
+
+    @property
+    def box(self) -> tuple[slice, ...]:
+        """The tightest box around the brain."""
+        return bounding_box(self.brain)
+
+    def upright(self) -> "Stack":
+        return Stack(upright(self.image), upright(self.brain_mask).data, self.mask_given, self.flags)
+
+
+def bounding_box(mask: np.ndarray, margin: np.ndarray | int = 0) -> tuple[slice, ...]:
+    """The box around a mask that is not empty, widened by `margin` voxels where the array allows."""
+    filled = [np.flatnonzero(mask.any(axis=others)) for others in ((1, 2), (0, 2), (0, 1))]
+    return tuple(
+        slice(max(int(along[0] - extra), 0), min(int(along[-1] + extra) + 1, size))
+        for along, extra, size in zip(filled, np.broadcast_to(margin, 3), mask.shape, strict=True)
+    )
+
+
+def slice_axis(image: Volume, encoding_direction: object = None) -> int:
+    """The axis across the slices. `encoding_direction` is the BIDS SliceEncodingDirection, if known."""
+    spacing = image.spacing
+    _, middle, thickest = np.sort(spacing)
+    # A sidecar goes stale when a tool reorders the axes, so plainly thick slices outrank it.
+    if thickest > CLEARLY_THICKER * middle:
+        return int(spacing.argmax())
+    if isinstance(encoding_direction, str) and encoding_direction[:1] in ("i", "j", "k"):
+        return "ijk".index(encoding_direction[0])
+    for sizes in (spacing, np.array(image.data.shape)):  # pixels are square, and so are most slices
+        matches = np.isclose(sizes[:, None], sizes, rtol=SAME_SIZE).sum(axis=1)
+        if sorted(matches) == [1, 2, 2]:
+            return int(matches.argmin())
+    return int(spacing.argmax()) if thickest > (1 + SAME_SIZE) * middle else 2
+
+
+def slices_last(volume: Volume, axis: int) -> Volume:
+    order = [each for each in range(3) if each != axis] + [axis]
+    return Volume(np.ascontiguousarray(volume.data.transpose(order)), volume.affine[:, [*order, 3]])
+
+
+def upright(volume: Volume) -> Volume:
+    """One axis order for all the ways to store the same slices. They stay along the last axis."""
+    return slices_last(volume.to_ras(), int(io_orientation(volume.affine)[2, 0]))

@@ -1,0 +1,1 @@
+"""Rebuilds the three fetal models. Their cards give the commands."""

@@ -1,0 +1,136 @@
+"""Packs the scans that the fetal models may be trained on into one small file."""
+
+import argparse
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from scipy import ndimage
+
+from bidsqc.core.volume import Volume
+from bidsqc.dataset.nifti import read_image
+from bidsqc.fetal.stack import Stack, bounding_box
+
+VALIDATION_AGES = ("GA24_notoperated", "GA30_operated")
+TEST_AGES = ("GA22_notoperated", "GA27_operated", "GA33_operated")
+# Runs come in pairs of one orientation. A whole pair is held out, so that neither has a twin in training.
+TRAINING_RUNS = ("sub-chuv_run-1", "sub-chuv_run-2", "sub-chuv_run-5", "sub-chuv_run-6")
+TEST_RUNS = ("sub-chuv_run-3", "sub-chuv_run-4")
+PHANTOMS = (*(f"sub-simu001_ses-01_run-{run}" for run in (1, 2, 3)), "sub-simu005_ses-01_run-6")
+ADULTS = ("myconnectome", "pet", "lowres", "aomic")
+
+WHITE, VENTRICLES, OUTER_CSF, CORTEX = 1, 2, 4, 5  # the atlas's labels
+LEVELS = 100  # stored grey levels for an intensity of 1
+STEPS_PER_MM = 4
+MARGIN_MM = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """A brain, a stack or an adult head, with fluid at an intensity near 1."""
+
+    image: np.ndarray
+    distance: np.ndarray  # mm from the mask's surface, negative inside
+    tissues: np.ndarray
+    spacing: np.ndarray
+
+    def as_stack(self) -> Stack:
+        return Stack(Volume(self.image, np.diag([*self.spacing, 1.0])), self.distance < 0)
+
+
+def read_stack(data: Path, name: str) -> Stack:
+    image = read_image(next((data / "fetal").glob(f"sub-*/**/{name}_T2w.nii.gz"))).volume
+    mask = read_image(next((data / "fetal/derivatives/masks").rglob(f"{name}_*mask.nii.gz"))).volume
+    return Stack(image, mask.data > 0)
+
+
+def atlas_source(data: Path, age: str) -> Source:
+    image, mask, tissues = (
+        read_image(data / "fetal-atlas" / age / f"{name}.nii.gz").volume.to_ras()
+        for name in ("srr", "mask", "parcellation")
+    )
+    scaled = image.data * 0.58 / np.median(image.data[tissues.data == WHITE])
+    return _brain(scaled, mask.data > 0, tissues.data, image.spacing)
+
+
+def _phantom(stack: Stack) -> Source:
+    image = stack.image.data / np.percentile(stack.image.data[stack.brain], 97)
+    return _brain(image, stack.brain, np.zeros(image.shape), stack.image.spacing)
+
+
+def _folded_brain(data: Path) -> Source:
+    """An adult brain at the size and contrast of a fetus near term, whose folds the atlas lacks."""
+    volume = read_image(data / "adult/sub-stripped/anat/sub-stripped_T1w.nii.gz").volume.to_ras()
+    brain = ndimage.gaussian_filter((volume.data > 0).astype(np.float32), 3) > 0.4
+    t1 = volume.data / np.percentile(volume.data[brain], 85)
+    image = np.interp(t1, [0.48, 0.67, 0.75, 0.95], [1.0, 0.42, 0.42, 0.6]) * brain
+    image, brain = (ndimage.zoom(each * 1.0, volume.spacing * 0.58 / 0.8, order=1) for each in (image, brain))
+    return _brain(image, brain > 0.5, np.zeros(image.shape), np.full(3, 0.8))
+
+
+def _brain(image: np.ndarray, mask: np.ndarray, tissues: np.ndarray, spacing: np.ndarray) -> Source:
+    padding = [(each, each) for each in np.ceil(MARGIN_MM / spacing).astype(int)]
+    image, mask, tissues = (np.pad(each[bounding_box(mask)], padding) for each in (image, mask, tissues))
+    mask = ndimage.binary_fill_holes(mask)
+    distance = ndimage.distance_transform_edt(~mask, spacing) - ndimage.distance_transform_edt(mask, spacing)
+    distance = ndimage.gaussian_filter(distance, 1.2 / spacing * (spacing < 2))
+    return Source((image * mask).astype(np.float32), distance.astype(np.float32), tissues, spacing)
+
+
+def _real(stack: Stack) -> Source:
+    pixel = stack.image.spacing[:2]
+    distance = np.full(stack.brain.shape, 2.0 * MARGIN_MM)
+    for index in np.flatnonzero(stack.brain.any(axis=(0, 1))):
+        mask = stack.brain[..., index]
+        distance[..., index] = ndimage.distance_transform_edt(~mask, pixel)
+        distance[..., index] -= ndimage.distance_transform_edt(mask, pixel)
+    image = stack.image.data / np.percentile(stack.image.data[stack.brain], 98)
+    return Source(image, distance, np.zeros(image.shape), stack.image.spacing)
+
+
+def _adult(data: Path, name: str) -> Source:
+    volume = read_image(data / f"adult/sub-{name}/anat/sub-{name}_T1w.nii.gz").volume
+    image = ndimage.zoom(volume.data, volume.spacing / 1.6, order=1)
+    image /= np.percentile(image, 99)
+    return Source(image * (image > 0.06), np.ones(image.shape), np.zeros(image.shape), np.full(3, 1.6))
+
+
+def pack(data: Path, path: Path) -> None:
+    ages = sorted(folder.name for folder in (data / "fetal-atlas").glob("GA*"))
+    sources = {
+        f"{'validation' if age in VALIDATION_AGES else 'atlas'}.{age}": atlas_source(data, age)
+        for age in ages
+        if age not in TEST_AGES
+    }
+    sources |= {f"real.{name}": _real(read_stack(data, name)) for name in TRAINING_RUNS}
+    sources |= {f"phantom.{name}": _phantom(read_stack(data, name)) for name in PHANTOMS}
+    sources |= {f"adult.{name}": _adult(data, name) for name in ADULTS}
+    sources["folded.stripped"] = _folded_brain(data)
+    arrays = {}
+    for name, source in sources.items():
+        arrays[f"{name}.image"] = np.round(source.image * LEVELS).clip(0, 255).astype(np.uint8)
+        steps = np.floor(source.distance.clip(-4, MARGIN_MM) * STEPS_PER_MM)
+        arrays[f"{name}.distance"] = steps.astype(np.int8)
+        arrays[f"{name}.tissues"] = source.tissues.astype(np.uint8)
+        arrays[f"{name}.spacing"] = source.spacing
+    np.savez_compressed(path, **arrays)
+
+
+def unpack(path: Path) -> dict[str, list[Source]]:
+    """The sources by kind: atlas, validation, real, phantom, folded and adult."""
+    sources: dict[str, list[Source]] = {}
+    with np.load(path) as arrays:
+        for name in sorted({key.rpartition(".")[0] for key in arrays}):
+            image = arrays[f"{name}.image"].astype(np.float32) / LEVELS
+            distance = (arrays[f"{name}.distance"].astype(np.float32) + 0.5) / STEPS_PER_MM
+            source = Source(image, distance, arrays[f"{name}.tissues"], arrays[f"{name}.spacing"])
+            sources.setdefault(name.partition(".")[0], []).append(source)
+    return sources
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("corpus", type=Path)
+    arguments = parser.parse_args()
+    pack(arguments.data, arguments.corpus)

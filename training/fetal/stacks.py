@@ -1,0 +1,88 @@
+"""Damaged stacks of every kind and degree, for the quality network and the verdict model."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from scipy import ndimage
+from scipy.spatial.transform import Rotation
+
+from bidsqc.core.volume import Volume
+from bidsqc.fetal.simulate import FAULTS, Damage, Protocol, Simulated, simulate
+from bidsqc.fetal.stack import Stack, bounding_box
+from training.fetal.heads import Brain
+
+CHANCE_OF_FAULT = {"motion": 0.5, "dropout": 0.35, "blur": 0.22, "bias": 0.3, "noise": 0.22, "cut": 0.12}
+
+
+def draw_damage(rng: np.random.Generator) -> Damage:
+    scale = rng.choice([0.15, 0.5, 1.0], p=[0.25, 0.35, 0.4])
+    return Damage(
+        **{fault: scale * rng.random() * (rng.random() < CHANCE_OF_FAULT[fault]) for fault in FAULTS}
+    )
+
+
+def draw_protocol(rng: np.random.Generator) -> Protocol:
+    """Near one of the three planes, or oblique; with gaps between the slices, or overlapping."""
+    plane = np.eye(3)[:, rng.permutation(3)] * rng.choice([-1, 1], 3)
+    tilt = Rotation.from_rotvec(rng.normal(0, rng.choice([0.15, 0.8]), 3)).as_matrix()
+    thickness = rng.uniform(2, 4.5)
+    step = thickness * (rng.uniform(0.5, 0.6) if rng.random() < 0.15 else rng.uniform(1, 1.15))
+    return Protocol(tilt @ plane, rng.uniform(0.8, 1.4), step, thickness)
+
+
+def atlas_head(brain: Brain, rng: np.random.Generator) -> Stack:
+    """A head with a mask that is tight or generous, as people and tools differ in drawing it."""
+    torch.manual_seed(int(rng.integers(2**32)))
+    image, _, depth = brain.head(rng).numpy()
+    image = image + rng.uniform(0, 0.07) * rng.standard_normal(image.shape, dtype=np.float32)
+    affine = np.diag([*brain.spacing * rng.uniform(0.85, 1.15), 1])
+    return Stack(Volume(np.abs(image), affine), depth < rng.uniform(-0.5, 3.5))
+
+
+def varied(stack: Stack, rng: np.random.Generator) -> Stack:
+    """A real stack's head at another size and contrast, mirrored, and with a tighter mask at times."""
+    box = bounding_box(stack.brain, np.array([14, 14, 2]))
+    flips = tuple(np.flatnonzero(rng.random(3) < 0.5).tolist())
+    image, brain = (np.flip(each[box], flips) for each in (stack.image.data, stack.brain))
+    for _ in range(rng.integers(3)):
+        brain = ndimage.binary_erosion(brain, ndimage.generate_binary_structure(2, 1)[..., None])
+    if rng.random() < 0.3:  # scanners interpolate and filter
+        image = ndimage.gaussian_filter(image, (*rng.uniform(0.3, 0.65, 2), 0))
+    affine = np.diag([*stack.image.spacing * rng.uniform(0.8, 1.35), 1])
+    return Stack(Volume(image ** rng.uniform(0.75, 1.4), affine), brain)
+
+
+def examples(source: Brain | Stack, count: int, rng: np.random.Generator) -> Iterator[Simulated]:
+    head = atlas_head(source, rng) if isinstance(source, Brain) else source
+    for _ in range(count):
+        if isinstance(source, Brain):
+            example = simulate(head, draw_damage(rng), rng, draw_protocol(rng))
+        else:
+            example = simulate(varied(head, rng), draw_damage(rng), rng)
+        yield _ruined(example, rng) if rng.random() < 0.02 else _with_flawed_mask(example, rng)
+
+
+def _ruined(example: Simulated, rng: np.random.Generator) -> Simulated:
+    """Only noise, or nothing at all, under the mask."""
+    stack = example.stack
+    noise = ndimage.gaussian_filter(rng.rayleigh(size=stack.brain.shape), (*[rng.uniform(0, 1)] * 2, 0))
+    image = stack.image.with_data(noise.astype(np.float32) * (rng.random() < 0.7))
+    return Simulated(Stack(image, stack.brain), np.ones_like(example.slice_damage), 1.0)
+
+
+def _with_flawed_mask(example: Simulated, rng: np.random.Generator) -> Simulated:
+    """Masks wobble from slice to slice, and an automatic one misses small and dark slices."""
+    image, brain = example.stack.image, example.stack.brain.copy()
+    areas = brain.sum(axis=(0, 1))
+    signal = (image.data * brain).sum(axis=(0, 1)) / np.maximum(areas, 1)
+    wobble = rng.uniform(0, 0.6)
+    for index in np.flatnonzero(areas):
+        if rng.random() < wobble:
+            change = ndimage.binary_erosion if rng.random() < 0.5 else ndimage.binary_dilation
+            brain[..., index] = np.roll(change(brain[..., index]), rng.integers(-1, 2, 2), (0, 1))
+    if rng.random() < 0.4:
+        brain[..., (signal < 0.2 * signal.max()) | (areas < rng.uniform(0, 0.15) * areas.max())] = False
+    if brain.any(axis=(0, 1)).sum() < 3:
+        return example
+    return Simulated(Stack(image, brain), example.slice_damage, example.severity)
