@@ -1,0 +1,76 @@
+"""A scan as the simulator and the networks take it."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bidsqc.core.volume import Volume
+
+MARGIN_MM = 16.0  # the farthest that tissue is carried into the brain's box by the largest motion
+
+
+@dataclass(frozen=True, eq=False)
+class Head:
+    """Voxels and a brain mask. `voxels` may lie on a grid a whole number of times finer than `brain`."""
+
+    voxels: Tensor
+    brain: Tensor  # bool, on the scanner's grid
+    spacing: tuple[float, ...]  # of the scanner's grid, in mm
+
+    @classmethod
+    def around_brain(cls, image: Volume, brain: np.ndarray, whole_axis: int | None = None) -> "Head":
+        """Cropped to the brain's box and a margin. An axis that is to be phase encoded is kept whole."""
+        box = []
+        for axis, spacing in enumerate(image.spacing):
+            inside = np.flatnonzero(brain.any(axis=other_axes(axis)))
+            margin = brain.shape[axis] if axis == whole_axis else round(MARGIN_MM / spacing)
+            box.append(slice(max(inside[0] - margin, 0), inside[-1] + margin + 1))
+        voxels = np.abs(image.data[tuple(box)], dtype=np.float32, order="C")
+        mask = np.array(brain[tuple(box)], dtype=bool, order="C")
+        voxels /= max(voxels[mask].mean(dtype=np.float64), np.finfo(np.float32).tiny)
+        spacings = tuple(round(float(each), 4) for each in image.spacing)
+        return cls(torch.from_numpy(voxels), torch.from_numpy(mask), spacings)
+
+    def to(self, device: torch.device) -> "Head":
+        return Head(self.voxels.to(device), self.brain.to(device), self.spacing)
+
+    def oversampled(self) -> "Head":
+        """With twice as many sinc-interpolated voxels along each axis, so that moving it hardly blurs it."""
+        voxels = self.voxels
+        for axis in range(3):
+            voxels = fourier_resize(voxels, axis, 2 * voxels.shape[axis])
+        return replace(self, voxels=voxels.contiguous())
+
+    @cached_property
+    def centre(self) -> Tensor:
+        """The brain's centre of mass, in voxels. The head turns about it."""
+        return torch.stack([(share * torch.arange(len(share))).sum() for share in self._brain_shares])
+
+    def planes_at(self, normal: int, shares: Tensor) -> Tensor:
+        """The planes across axis `normal` that have these shares of the brain before them."""
+        cumulative = self._brain_shares[normal].cumsum(dim=0)
+        return torch.searchsorted(cumulative, shares.contiguous()).clamp(max=len(cumulative) - 1)
+
+    @cached_property
+    def _brain_shares(self) -> list[Tensor]:
+        # Summed as bytes into 16 bits: torch would otherwise copy the mask to 64 bits first.
+        columns = self.brain.view(torch.uint8).sum(dim=2, dtype=torch.int16).float()
+        rows = self.brain.view(torch.uint8).sum(dim=0, dtype=torch.int16).float()
+        counts = [columns.sum(dim=1), columns.sum(dim=0), rows.sum(dim=0)]
+        return [(each / each.sum()).cpu() for each in counts]
+
+
+def other_axes(axis: int) -> tuple[int, int]:
+    first, second = (each for each in range(3) if each != axis)
+    return first, second
+
+
+def fourier_resize(image: Tensor, axis: int, size: int) -> Tensor:
+    """Pad or cut the spectrum along one axis. The first sample keeps its place."""
+    spectrum = torch.fft.rfft(image, dim=axis, norm="forward")
+    if size > image.shape[axis] and image.shape[axis] % 2 == 0:
+        spectrum.select(axis, -1).mul_(0.5)  # the Nyquist term gains a mirror image
+    return torch.fft.irfft(spectrum, n=size, dim=axis, norm="forward")
