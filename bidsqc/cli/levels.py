@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from bidsqc.cli import values
+from bidsqc.cli.boutiques import PrintDescriptor
 from bidsqc.core.errors import GATE_FAILED, DataError
 
 SUFFIXES = ("T1w", "T2w", "FLAIR")
@@ -36,6 +37,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     _add_method(parser.add_argument_group("how they are measured and judged"))
     _add_gate(parser.add_argument_group("quality gate (group level)"))
     _add_resources(parser.add_argument_group("resources"))
+    parser.add_argument(
+        "--bids-exec-spec", action=PrintDescriptor, nargs=0, help="print the Boutiques descriptor and exit"
+    )
     parser.add_argument(*MRIQC_SWITCHES, action="count", dest="ignored", help=argparse.SUPPRESS)
 
 

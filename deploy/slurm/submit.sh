@@ -1,0 +1,25 @@
+#!/usr/bin/env bash
+# Submits a job array for the participant level, and a group job that waits for it.
+#
+#   BIDSQC="apptainer run --cleanenv bidsqc.sif" ./submit.sh BIDS_DIR OUT_DIR SHARDS [OPTION...]
+#
+# Options go to both levels. Give the account and partition as SBATCH_ACCOUNT and SBATCH_PARTITION.
+set -euo pipefail
+bids_dir=$1 out_dir=$2 shards=$3
+shift 3
+read -ra bidsqc <<< "${BIDSQC:-bidsqc}"
+
+array=$(
+    sbatch --parsable --job-name bidsqc --array "1-$shards" --cpus-per-task 1 --mem 2G --time 2:00:00 \
+        /dev/stdin "${bidsqc[@]}" "$bids_dir" "$out_dir" participant --nprocs 1 "$@" <<'JOB'
+#!/bin/sh
+exec "$@" --shard "$SLURM_ARRAY_TASK_ID/$SLURM_ARRAY_TASK_COUNT"
+JOB
+)
+
+# afterany, not afterok: a shard with one failed scan exits with 65, and the report must list that scan.
+sbatch --parsable --job-name bidsqc-group --dependency "afterany:${array%;*}" --mem 4G --time 0:30:00 \
+    /dev/stdin "${bidsqc[@]}" "$bids_dir" "$out_dir" group "$@" <<'JOB'
+#!/bin/sh
+exec "$@"
+JOB
