@@ -5,6 +5,7 @@ import hashlib
 import io
 import logging
 import math
+import warnings
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
@@ -41,9 +42,11 @@ def read_image(path: Path) -> StoredImage:
     """Load one 3D image, or raise an error that names what is wrong with the file."""
     check_present(path)
     try:
-        image = _read_whole(path)
-        data = _voxels(image)
-        affine, oriented = _geometry(image.header)
+        # An odd header is judged by the checks here, and an overflow gives infinity, which is flagged.
+        with warnings.catch_warnings(action="ignore"):
+            image = _read_whole(path)
+            data = _voxels(image)
+            affine, oriented = _geometry(image.header)
     except EOFError as error:
         raise DataError("The file is truncated: it ends before its last voxel.") from error
     except (gzip.BadGzipFile, zlib.error) as error:
@@ -132,11 +135,10 @@ def _declared_size(header: nb.Nifti1Header) -> int:
 
 
 def _voxels(image: nb.Nifti1Image) -> np.ndarray:
-    with np.errstate(all="ignore"):  # an overflow gives infinity, which is flagged
-        if image.get_data_dtype().kind == "c":
-            data = np.abs(np.asarray(image.dataobj)).astype(np.float32)
-        else:
-            data = np.asarray(image.dataobj, dtype=np.float32)
+    if image.get_data_dtype().kind == "c":
+        data = np.abs(np.asarray(image.dataobj)).astype(np.float32)
+    else:
+        data = np.asarray(image.dataobj, dtype=np.float32)
     return data.reshape((*data.shape, 1, 1)[:3])
 
 
