@@ -5,13 +5,14 @@ import functools
 import io
 import numbers
 import os
+import re
 import urllib.parse
 from pathlib import Path
 from typing import Any
 
 import jinja2
 import numpy as np
-from markupsafe import Markup
+from markupsafe import Markup, escape
 from PIL import Image
 
 import bidsqc
@@ -55,6 +56,11 @@ def sentence(text: str) -> str:
     return text[0].upper() + text[1:] if text.partition(" ")[0].rstrip(",:").isalpha() else text
 
 
+def with_code(text: str) -> Markup:
+    """Escaped text, with what stands between backticks set as code."""
+    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", escape(text)))
+
+
 @functools.cache
 def _inlined(name: str) -> Markup:
     return Markup((FOLDER / "static" / name).read_text(encoding="utf-8"))
@@ -71,6 +77,6 @@ def _environment() -> jinja2.Environment:
         auto_reload=False,
     )
     environment.globals.update(inlined=_inlined, version=bidsqc.__version__)
-    environment.filters.update(as_text=as_text, data_uri=data_uri, link_to=link_to, sentence=sentence)
+    environment.filters |= {each.__name__: each for each in (as_text, data_uri, link_to, sentence, with_code)}
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     return environment

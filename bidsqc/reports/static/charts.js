@@ -29,9 +29,11 @@ const Charts = (() => {
     };
   }
 
-  function draw(element, figure) {
+  async function draw(element, figure) {
+    const first = !drawn.has(element);
     drawn.set(element, figure);
-    return Plotly.react(element, figure.data, { ...figure.layout, template: template() }, CONFIG);
+    await Plotly.react(element, figure.data, { ...figure.layout, template: template() }, CONFIG);
+    if (first) element.on("plotly_click", ({ points }) => dispatchEvent(new CustomEvent("pointchosen", { detail: points[0] })));
   }
 
   // Plotly reads some tags in any label as markup, links included.
