@@ -1,1 +1,1 @@
-"""Models that turn metrics into verdicts, and their training."""
+"""Verdicts, and the models that give them: training, evaluation and files."""

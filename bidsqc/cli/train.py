@@ -1,0 +1,132 @@
+"""Learn verdicts from your own ratings, with nested cross-validation and a report."""
+
+import argparse
+import logging
+import math
+from pathlib import Path
+
+from bidsqc.cli.values import positive_integer
+
+logger = logging.getLogger(__name__)
+
+MIN_SCANS_FOR_WORKERS = 300  # below this, starting them takes longer than they save
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("table", type=Path, metavar="TABLE", help="metrics from bidsqc, MRIQC or FetMRQC")
+    parser.add_argument(
+        "--out", type=Path, required=True, metavar="MODEL_DIR", help="for the model and report"
+    )
+    several = {"nargs": "+", "action": "extend", "default": []}
+    add = parser.add_argument_group("ratings").add_argument
+    add(
+        "--label",
+        metavar="COL",
+        help="the columns of ratings (default: rating, rater_N or qcglobal)",
+        **several,
+    )
+    add(
+        "--ratings",
+        type=Path,
+        metavar="FILE",
+        help="ratings tables, rating files or folders of them (default: ratings/ beside TABLE)",
+        **several,
+    )
+    add(
+        "--revised",
+        type=Path,
+        metavar="FILE",
+        help="ratings that replace all earlier ones of their scans",
+        **several,
+    )
+    add("--scale", choices=("three", "1-4", "0-4"), help="three is -1/0/1 (default: from the ratings)")
+    add(
+        "--exclude-below",
+        type=_finite,
+        metavar="X",
+        help="a mean rating below this is exclude (default: 0, 1.5 or 1, by the scale)",
+    )
+    add(
+        "--doubtful",
+        choices=("middle", "accept", "exclude", "drop"),
+        default="middle",
+        help="what a doubtful rating becomes (default: it stays a middle value)",
+    )
+    add = parser.add_argument_group("learning").add_argument
+    add("--cv", choices=("subject", "site"), default="subject", help="what is held out (default: subject)")
+    add(
+        "--task",
+        choices=("regression", "classification"),
+        default="regression",
+        help="learn the mean rating (default), or only whether it is exclude",
+    )
+    add(
+        "--search",
+        choices=("quick", "default", "full"),
+        default="default",
+        help="full is the papers' whole grid: it takes hours, and may scale by site or subject",
+    )
+    add("--features", metavar="COL", help="learn from these metrics only", **several)
+    add("--seed", type=_seed, default=0, metavar="N", help="for the folds and the forests (default: 0)")
+    add("--nprocs", type=positive_integer, metavar="N", help="processes (default: the CPUs available)")
+
+
+def run(args: argparse.Namespace) -> int:
+    from threadpoolctl import threadpool_limits
+
+    from bidsqc.core.limits import available_cpus
+    from bidsqc.learn import assembly, dialects, labels, model_files, recipes, report, scales, study, training
+    from bidsqc.learn.metric_table import read_metric_table
+    from bidsqc.workflows.profiles import load_profile
+
+    table = read_metric_table(args.table, load_profile)
+    options = labels.LabelOptions(
+        args.label, args.ratings, args.revised, scales.SCALES.get(args.scale), args.exclude_below
+    )
+    rated = labels.read_labels(table, options)
+    scans = assembly.assemble(table, rated, args.doubtful)
+    features = assembly.choose_features(table, rated, scans, args.features)
+    plan = study.Plan(
+        profile=table.dialect.profile,
+        suffixes=assembly.rated_suffixes(table, scans),
+        features=features,
+        optional=tuple(filter(dialects.NEEDS_AIR.fullmatch, features)),
+        recipes=recipes.search_space(args.search, args.task),
+        task=args.task,
+        cv=args.cv,
+        seed=args.seed,
+        workers=args.nprocs or (available_cpus() if len(scans) >= MIN_SCANS_FOR_WORKERS else 1),
+    )
+    logger.info(
+        "Read %s: %d rated scans, %d metrics. %d scans are exclude (below %g on the scale %s).",
+        *(table.dialect.title, len(scans), len(features), scans.excluded.sum()),
+        *(scans.scale.exclude_below, scans.scale.name),
+    )
+    training.check_study(scans, plan)
+    model_files.check_folder(args.out)
+    with threadpool_limits(1):  # the matrices are too small to gain from threads
+        trained = training.train(scans, plan)
+        model_files.save_model(trained.model, args.out)
+        logger.info("The model is saved. Comparing it with simpler ones, and drawing the report.")
+        scores = report.write_report(args.out, trained, table, rated)
+    if caveat := trained.model.about.caveat:
+        logger.warning("Mind this of the model: %s.", caveat)
+    logger.info("Held out: AUC %.3f, F1 %.3f, MAE %.3f.", scores["auc"], scores["f1"], scores["mae"])
+    logger.info("The report is %s", args.out / "report.html")
+    return 0
+
+
+def _finite(text: str) -> float:
+    try:
+        value = float(text.replace(",", "."))
+    except ValueError:
+        value = math.nan
+    if not math.isfinite(value):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number")
+    return value
+
+
+def _seed(text: str) -> int:
+    if not text.isdecimal() or int(text) >= 2**32:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 0 to {2**32 - 1}")
+    return int(text)

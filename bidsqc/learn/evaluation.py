@@ -1,0 +1,91 @@
+"""The content of evaluation.json: every figure comes from scans that the model in question had not seen."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bidsqc.learn.model import Description, Predictions
+from bidsqc.learn.predictor import rows_by_group
+from bidsqc.learn.scores import all_scores, intervals
+from bidsqc.learn.study import Study
+from bidsqc.learn.training import Trained
+
+FORMAT_VERSION = 1
+
+
+def evaluate(trained: Trained, baselines: Mapping[str, tuple[Predictions, list[str]]]) -> dict[str, Any]:
+    study, plan, about = trained.study, trained.plan, trained.model.about
+    sites = {str(study.sites[rows[0]]): rows for rows in rows_by_group(study.sites)}
+    return {
+        "format_version": FORMAT_VERSION,
+        **scored(study, trained.held_out),
+        "task": plan.task,
+        "cv": plan.cv,
+        "scale": study.scale.name,
+        "exclude_below": study.scale.exclude_below,
+        "thresholds": {"review_from": about.review_from, "exclude_from": about.exclude_from},
+        "verdicts": verdict_counts(trained.held_out.p_exclude, study.excluded, about),
+        "sites": {site: scored(study, trained.held_out, rows) for site, rows in sites.items() if site},
+        "baselines": {
+            name: scored(study, found) | {"metrics": used} for name, (found, used) in baselines.items()
+        },
+        "features": list(plan.features),
+        "steps": about.variants[0].steps,
+        "metrics_kept": len(about.variants[0].metrics),
+        "folds": [
+            {
+                "held_out": str(study.sites[fold.test[0]]) if plan.cv == "site" else f"fold {number}",
+                "scans": len(fold.test),
+                "metrics_kept": len(fold.choice.scorer.variants[0].metrics),
+                "steps": fold.choice.scorer.variants[0].steps,
+            }
+            for number, fold in enumerate(trained.folds, 1)
+        ],
+    }
+
+
+def scored(study: Study, found: Predictions, rows: np.ndarray | slice = slice(None)) -> dict[str, Any]:
+    columns = [column[rows] for column in (found.p_exclude, found.rating, study.excluded, study.rating)]
+    counts = {"scans": len(columns[0]), "excluded": int(columns[2].sum())}
+    return all_scores(*columns) | counts | {"intervals": intervals(study.subjects[rows], *columns)}
+
+
+def decisions(p_exclude: np.ndarray, about: Description) -> np.ndarray:
+    return np.array(["accept", "review", "exclude"])[
+        np.digitize(p_exclude, [about.review_from, about.exclude_from])
+    ]
+
+
+def verdict_counts(
+    p_exclude: np.ndarray, excluded: np.ndarray, about: Description
+) -> dict[str, dict[str, int]]:
+    found = decisions(p_exclude, about)
+    return {
+        group: {name: int((found[rows] == name).sum()) for name in ("accept", "review", "exclude")}
+        for group, rows in (("rated_accept", ~excluded), ("rated_exclude", excluded))
+    }
+
+
+def held_out_table(trained: Trained) -> pd.DataFrame:
+    study, found = trained.study, trained.held_out
+    fold = np.zeros(len(study), dtype=int)
+    for number, each in enumerate(trained.folds, 1):
+        fold[each.test] = number
+    scans = {"bids_name": study.names, "subject": study.subjects, "site": study.sites, "fold": fold}
+    numbers = {"rating": study.rating, "predicted_rating": found.rating, "p_exclude": found.p_exclude}
+    verdict = decisions(found.p_exclude, trained.model.about)
+    return pd.DataFrame(
+        scans | {name: values.round(4) for name, values in numbers.items()} | {"verdict": verdict}
+    )
+
+
+def with_nulls(content: Any) -> Any:
+    """JSON has no NaN."""
+    if isinstance(content, dict):
+        return {key: with_nulls(value) for key, value in content.items()}
+    if isinstance(content, list | tuple):
+        return [with_nulls(value) for value in content]
+    return None if isinstance(content, float) and math.isnan(content) else content

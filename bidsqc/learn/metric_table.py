@@ -1,0 +1,107 @@
+"""A table of metrics from bidsqc, MRIQC or FetMRQC, with each scan's name, subject and site."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from bidsqc.core.errors import DataError
+from bidsqc.dataset.names import stem_of
+from bidsqc.dataset.numbers import mostly_numbers, read_numbers
+from bidsqc.dataset.participants import (
+    SITE_COLUMNS,
+    SUBJECT_COLUMNS,
+    loose_label,
+    read_sites_of,
+    spell_alike,
+    without_prefix,
+)
+from bidsqc.dataset.tables import first_column, read_table
+from bidsqc.learn import dialects
+from bidsqc.learn.dialects import Dialect, ProfileLoader
+
+SCAN_COLUMNS = ("bids_name", "name", "scan", "scan_id", "filename", "file")
+NAME_COLUMNS = (*SCAN_COLUMNS, *SUBJECT_COLUMNS, "id")
+ENTITY_COLUMNS = {"ses": "ses", "session": "ses", "session_id": "ses", "run": "run", "run_id": "run"}
+SUBJECT_IN_NAME = re.compile(r"(?:^|_)sub-([^_]+)", re.IGNORECASE)
+SUFFIX_IN_NAME = re.compile(r"_(T1w|T2w|FLAIR|PDw|T2starw|UNIT1)$", re.IGNORECASE)
+SUFFIXES = {name.casefold(): name for name in ("T1w", "T2w", "FLAIR", "PDw", "T2starw", "UNIT1")}
+
+
+@dataclass(frozen=True)
+class MetricTable:
+    """All three frames are indexed by the line in the file."""
+
+    path: Path
+    dialect: Dialect
+    cells: pd.DataFrame  # every column, as text
+    metrics: pd.DataFrame
+    scans: pd.DataFrame  # name, subject, site, suffix, flags: text, empty where unknown
+
+    @property
+    def identifiers(self) -> pd.DataFrame:
+        known = {*NAME_COLUMNS, *ENTITY_COLUMNS, *SITE_COLUMNS}
+        return self.cells[[name for name in self.cells if name in known]]
+
+
+def read_metric_table(path: Path, load_profile: ProfileLoader) -> MetricTable:
+    cells = read_table(path, NAME_COLUMNS)
+    if cells.empty:
+        raise DataError(f"{path} has a header but no scans.")
+    dialect = dialects.by_columns(cells.columns, load_profile) or dialects.of_other_metrics(
+        [name for name in cells if name not in NAME_COLUMNS and mostly_numbers(cells[name])]
+    )
+    if not dialect.metrics:
+        raise DataError(f"{path} has no columns of metrics. Give a table such as group_T1w.tsv.")
+    values = read_numbers(cells, dialect.metrics, path)
+    dialect = dialects.by_values(dialect, values)
+    metrics = dialects.without_placeholders(dialect, values, cells)
+    return MetricTable(path, dialect, cells, metrics, _scans(cells, path))
+
+
+def scan_names(cells: pd.DataFrame, path: Path) -> pd.Series:
+    """The file's stem where the table names files; else the subject, with its session and run if given."""
+    column = first_column(cells, NAME_COLUMNS)
+    names = cells[column]
+    if names.isna().any():
+        raise DataError(f"{path}, line {names.index[names.isna()][0]}: the scan has no {column}.")
+    if column in SCAN_COLUMNS:
+        return names.map(_stem)
+    for other, key in ENTITY_COLUMNS.items():
+        if other in cells:
+            names = names + (f"_{key}-" + cells[other].str.removeprefix(f"{key}-")).fillna("")
+    return names
+
+
+def _stem(name: str) -> str:
+    return re.sub(r"\.(html|json)$", "", stem_of(re.split(r"[/\\]", name)[-1]), flags=re.IGNORECASE)
+
+
+def _scans(cells: pd.DataFrame, path: Path) -> pd.DataFrame:
+    names = scan_names(cells, path)
+    labels = names.str.extract(SUBJECT_IN_NAME, expand=False).fillna(names)
+    if column := first_column(cells, SUBJECT_COLUMNS):  # FetMRQC gives every scan a made-up sub- name
+        labels = cells[column].map(without_prefix, na_action="ignore").fillna(labels)
+    suffixes = names.str.extract(SUFFIX_IN_NAME, expand=False).str.casefold().map(SUFFIXES)
+    qc = _beside(path, names)
+    if column := first_column(cells, SITE_COLUMNS):
+        sites = cells[column]
+    else:
+        sites = labels.map(read_sites_of(path.parent, labels)).astype(object).fillna(qc["site"])
+    scans = {
+        "name": names,
+        "subject": labels.map(loose_label),  # when in doubt, one subject: that cannot leak between folds
+        "site": spell_alike(sites.fillna("")),
+        "suffix": suffixes.fillna(""),
+        "flags": qc["flags"].fillna(""),
+    }
+    return pd.DataFrame(scans, index=cells.index)
+
+
+def _beside(path: Path, names: pd.Series) -> pd.DataFrame:
+    """Each scan's site and flags from the qc.tsv that the group level wrote beside the table."""
+    qc_path = path.with_name("qc.tsv")
+    qc = read_table(qc_path, ["bids_name"]) if qc_path.is_file() else pd.DataFrame(columns=["bids_name"])
+    by_name = qc.drop_duplicates("bids_name").set_index("bids_name")
+    return by_name.reindex(index=names, columns=["site", "flags"]).astype(object).set_axis(names.index)

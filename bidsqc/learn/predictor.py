@@ -1,0 +1,121 @@
+"""A fitted pipeline as plain arrays, evaluated by NumPy alone."""
+
+from dataclasses import dataclass, fields
+from typing import Literal
+
+import numpy as np
+
+MAX_DEPTH = 40
+ROWS_AT_ONCE = 1024
+MIN_GROUP = 3  # fewer scans have no spread of their own
+IQR_PER_SD = 1.349
+
+
+@dataclass(frozen=True)
+class Arrays:
+    """In the order of use. Every model is a sum of a linear part and of trees; either may be empty."""
+
+    fill: np.ndarray  # for each metric: what stands in for a missing value
+    low: np.ndarray  # and where wild values are clipped
+    high: np.ndarray
+    centre: np.ndarray
+    spread: np.ndarray
+    projection: np.ndarray  # metrics x components; empty without PCA
+    projection_centre: np.ndarray
+    coefficients: np.ndarray
+    intercept: np.ndarray
+    roots: np.ndarray  # each tree's first node
+    votes: np.ndarray  # each tree's weight, where the trees' weighted median replaces their sum
+    left: np.ndarray  # for each node: its children, or the node itself for a leaf
+    right: np.ndarray
+    column: np.ndarray
+    number: np.ndarray  # a split's threshold, or a leaf's value
+
+    def check(self, metrics: int) -> None:
+        """Raise ValueError unless `score` will end, and stay within the arrays."""
+        for each in fields(self):
+            array = getattr(self, each.name)
+            kind = "i" if each.name in ("roots", "left", "right", "column") else "f"
+            dimensions = 2 if each.name == "projection" else 1
+            if array.dtype.kind != kind or array.ndim != dimensions or not np.isfinite(array).all():
+                raise ValueError(f"the array {each.name} has the wrong type or is not finite")
+        width, nodes = self.projection.shape[1] or metrics, len(self.number)
+        per_metric = (self.fill, self.low, self.high, self.centre, self.spread, self.projection_centre)
+        lengths = [(array, metrics) for array in (*per_metric, self.projection)]
+        lengths += [(self.coefficients, width), (self.intercept, 1), (self.left, nodes), (self.right, nodes)]
+        lengths += [(self.column, nodes), (self.votes, len(self.roots) if len(self.votes) else 0)]
+        if any(len(array) != length for array, length in lengths) or len(self.roots) > nodes:
+            raise ValueError("its arrays do not fit together")
+        indices = ((self.roots, nodes), (self.left, nodes), (self.right, nodes), (self.column, width))
+        if any(((array < 0) | (array >= end)).any() for array, end in indices) or (self.spread <= 0).any():
+            raise ValueError("its arrays hold values out of range")
+
+
+@dataclass(frozen=True)
+class Predictor:
+    arrays: Arrays
+    logistic: bool = False  # whether the sum is a log-odds, to be turned into a probability
+    group_scaling: Literal["standard", "robust"] | None = None
+
+    def score(self, values: np.ndarray, groups: np.ndarray | None = None) -> np.ndarray:
+        """One number for each row of metrics. `groups` matter only to a model that scales by them."""
+        a = self.arrays
+        values = np.clip(np.where(np.isnan(values), a.fill, values), a.low, a.high)
+        robust = self.group_scaling == "robust"
+        values = scale_groups(values, groups if self.group_scaling else None, a.centre, a.spread, robust)
+        if a.projection.size:
+            values = (values - a.projection_centre) @ a.projection
+        total = a.intercept + (values * a.coefficients).sum(axis=1)
+        if len(a.roots):
+            for start in range(0, len(values), ROWS_AT_ONCE):
+                total[start : start + ROWS_AT_ONCE] += self._trees(values[start : start + ROWS_AT_ONCE])
+        return sigmoid(total) if self.logistic else total
+
+    def _trees(self, values: np.ndarray) -> np.ndarray:
+        a = self.arrays
+        values = values.astype(np.float32)  # as scikit-learn does before it compares
+        rows = np.arange(len(values))[:, None]
+        nodes = np.tile(a.roots, (len(values), 1))
+        for _ in range(MAX_DEPTH):
+            below = np.where(values[rows, a.column[nodes]] <= a.number[nodes], a.left[nodes], a.right[nodes])
+            if np.array_equal(below, nodes):
+                break
+            nodes = below
+        leaves = a.number[nodes]
+        if not len(a.votes):
+            return leaves.sum(axis=1)
+        order = np.argsort(leaves, axis=1)
+        running = np.cumsum(a.votes[order], axis=1)
+        middle = (running >= running[:, -1:] / 2).argmax(axis=1)
+        return leaves[rows, order[rows, middle[:, None]]][:, 0]
+
+
+def sigmoid(values: np.ndarray) -> np.ndarray:
+    return (1 + np.tanh(values / 2)) / 2
+
+
+def centre_and_spread(values: np.ndarray, robust: bool) -> tuple[np.ndarray, np.ndarray]:
+    if not robust:
+        return values.mean(axis=0), values.std(axis=0)
+    lower, median, upper = np.percentile(values, [25, 50, 75], axis=0)
+    return median, (upper - lower) / IQR_PER_SD
+
+
+def scale_groups(
+    values: np.ndarray, groups: np.ndarray | None, centre: np.ndarray, spread: np.ndarray, robust: bool
+) -> np.ndarray:
+    """Scale each group by its own statistics, and all other rows by the given ones."""
+    scaled = (values - centre) / spread
+    for rows in [] if groups is None else rows_by_group(groups):
+        if len(rows) >= MIN_GROUP:
+            own_centre, own_spread = centre_and_spread(values[rows], robust)
+            scaled[rows] = (values[rows] - own_centre) / np.where(
+                own_spread > 1e-9 * spread, own_spread, spread
+            )
+    return scaled
+
+
+def rows_by_group(groups: np.ndarray) -> list[np.ndarray]:
+    """The row numbers of each group, in the order of the groups' names."""
+    _, codes, counts = np.unique(np.asarray(groups), return_inverse=True, return_counts=True)
+    return np.split(np.argsort(codes, kind="stable"), np.cumsum(counts)[:-1])

@@ -1,0 +1,193 @@
+"""Everything that a training leaves in its folder, beside the model."""
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from bidsqc.dataset.files import write_json
+from bidsqc.dataset.participants import some_of
+from bidsqc.dataset.tsv import write_tsv
+from bidsqc.learn import charts, diagnostics
+from bidsqc.learn.agreement import agreement, agreement_sections
+from bidsqc.learn.evaluation import evaluate, held_out_table, with_nulls
+from bidsqc.learn.labels import Labels
+from bidsqc.learn.metric_table import MetricTable
+from bidsqc.learn.model import Predictions
+from bidsqc.learn.rate_again import rate_again
+from bidsqc.learn.scores import SCORE_NAMES
+from bidsqc.learn.site_effects import BANDS, Scans, sections_of
+from bidsqc.learn.training import Trained
+from bidsqc.reports.page import Section, write_page
+
+MOST_LISTED = 15
+BASELINE_NAMES = {
+    "accept_everything": "accept everything",
+    "best_single_metric": "best single metric",
+    "base_features": "base features",
+}
+
+Evaluation = Mapping[str, Any]
+
+
+def write_report(folder: Path, trained: Trained, table: MetricTable, labels: Labels) -> Evaluation:
+    """Write evaluation.json, held_out.tsv, rate_again.tsv and report.html."""
+    baselines = diagnostics.baselines(trained, table.dialect.base)
+    evaluation = evaluate(trained, baselines) | {
+        "agreement": agreement(labels.ratings, labels.scale).to_dict("records"),
+        "unmatched_ratings": labels.unmatched,
+    }
+    again = rate_again(trained, labels)
+    write_json(folder / "evaluation.json", with_nulls(evaluation))
+    write_tsv(folder / "held_out.tsv", held_out_table(trained))
+    write_tsv(folder / "rate_again.tsv", again)
+    rivals = {BASELINE_NAMES[name]: found for name, (found, used) in baselines.items() if used}
+    sections = [
+        _performance(evaluation),
+        _verdicts(evaluation),
+        _curves(trained, rivals),
+        *_by_site(evaluation),
+        _steps(evaluation),
+        *_features(trained),
+        *agreement_sections(labels.ratings, labels.scale),
+        _to_rate_again(again),
+        *sections_of(_scans_with_sites(trained), labels.ratings, labels.scale),
+    ]
+    write_page(
+        folder / "report.html", f"A model from {table.path.name}", _intro(trained, table, labels), sections
+    )
+    return evaluation
+
+
+def _intro(trained: Trained, table: MetricTable, labels: Labels) -> str:
+    study, plan = trained.study, trained.plan
+    split = "one site at a time" if plan.cv == "site" else "whole subjects"
+    sentences = [
+        f"{plan.task.capitalize()} on {len(plan.features)} metrics from {table.dialect.title}.",
+        f"{len(study)} rated scans of {len(set(study.subjects))} subjects.",
+        f"{study.excluded.sum()} are excluded, with a mean rating below {study.scale.exclude_below:g}",
+        f"on the scale {study.scale.name}.",
+        f"Every figure comes from nested cross-validation that holds out {split}.",
+    ]
+    if caveat := trained.model.about.caveat:
+        sentences.append(f"Mind this of the model: {caveat}.")
+    if labels.unmatched:
+        sentences.append(f"These rated names match no scan: {some_of(labels.unmatched)}.")
+    return " ".join(sentences)
+
+
+def _scores_table(heading: str, rows: Mapping[str, Evaluation]) -> pd.DataFrame:
+    def cell(scores: Evaluation, name: str) -> str | None:
+        low, high = scores["intervals"][name]
+        return None if math.isnan(scores[name]) else f"{scores[name]:.2f} ({low:.2f}\u00a0to\u00a0{high:.2f})"
+
+    return pd.DataFrame(
+        {heading: label} | {title: cell(scores, name) for name, title in SCORE_NAMES.items()}
+        for label, scores in rows.items()
+    )
+
+
+def _performance(evaluation: Evaluation) -> Section:
+    baselines = evaluation["baselines"]
+    rows = {"this model": evaluation} | {BASELINE_NAMES[name]: scores for name, scores in baselines.items()}
+    text = (
+        "With 95% intervals from resampling subjects. F1, accuracy, sensitivity and specificity count a scan "
+        "as excluded from a p_exclude of 0.5. MAE and Spearman compare the predicted with the mean rating.\n\n"
+        f"The best single metric of each fold: {some_of(baselines['best_single_metric']['metrics'])}. "
+        f"The base features: {some_of(baselines['base_features']['metrics'])}."
+    )
+    return Section("Performance", text, [_scores_table("model", rows)])
+
+
+def _verdicts(evaluation: Evaluation) -> Section:
+    review, exclude = evaluation["thresholds"].values()
+    rows = [
+        {"the raters said": group.removeprefix("rated_")}
+        | {
+            f"verdict {name}": f"{count} ({count / sum(counts.values()):.0%})"
+            for name, count in counts.items()
+        }
+        for group, counts in evaluation["verdicts"].items()
+    ]
+    text = (
+        f"A scan goes to review from a p_exclude of {review:.2f}, and is excluded from {exclude:.2f}. These "
+        "thresholds were set on these held-out predictions, so that at least 90% of the excluded scans are "
+        "not accepted and at most 5% of the accepted ones are excluded."
+    )
+    return Section("Verdicts", text, [pd.DataFrame(rows)])
+
+
+def _curves(trained: Trained, rivals: Mapping[str, Predictions]) -> Section:
+    study, found = trained.study, trained.held_out
+    text = (
+        "A well calibrated model follows the diagonal. If the learning curve still climbs at its right end, "
+        "more ratings will give a better model."
+    )
+    figures = [
+        charts.roc_chart(study, {"this model": found, **rivals}),
+        charts.calibration_chart(study, found),
+        charts.rating_chart(study, found),
+        charts.learning_chart(diagnostics.learning_curve(trained)),
+    ]
+    return Section("Curves", text, figures)
+
+
+def _by_site(evaluation: Evaluation) -> list[Section]:
+    sites = evaluation["sites"]
+    if len(sites) < 2:
+        return []
+    table = _scores_table("site", sites)
+    table.insert(
+        1, "excluded", [f"{each['excluded']}\u00a0of\u00a0{each['scans']}" for each in sites.values()]
+    )
+    return [Section("By site", "A site without both excluded and accepted scans has no AUC.", [table])]
+
+
+def _steps(evaluation: Evaluation) -> Section:
+    rows = [
+        {"held out": fold["held_out"], **fold["steps"], "metrics kept": fold["metrics_kept"]}
+        for fold in evaluation["folds"]
+    ]
+    final = {
+        "held out": "none: the saved model",
+        **evaluation["steps"],
+        "metrics kept": evaluation["metrics_kept"],
+    }
+    text = "Each fold chose its steps on its own training scans. Constant metrics are always dropped."
+    return Section("Steps chosen", text, [pd.DataFrame([*rows, final])])
+
+
+def _features(trained: Trained) -> list[Section]:
+    matrix = diagnostics.correlations(trained)
+    text = (
+        "The held-out AUC that is lost when a metric is shuffled among the scans. Metrics that correlate "
+        f"above {diagnostics.CORRELATED} are shuffled together, since each would otherwise cover for the other."
+    )
+    return [
+        Section(
+            "Feature importance", text, [charts.importance_chart(diagnostics.importance(trained, matrix))]
+        ),
+        Section("Correlation between metrics", "Spearman's correlation.", [charts.correlation_chart(matrix)]),
+    ]
+
+
+def _to_rate_again(again: pd.DataFrame) -> Section:
+    kinds = ("contradicted", "disputed", "doubtful")
+    counts = [f"{sum(f'{kind}:' in reason for reason in again['reason'])} {kind}" for kind in kinds]
+    text = (
+        f"rate_again.tsv lists {len(again)} scans: {', '.join(counts)}. "
+        "Rate them again with `bidsqc rate`, or add a rating column to the file and give it as --revised. "
+        "The new ratings replace the old ones at the next training."
+    )
+    return Section("Scans to rate again", text, [again.head(MOST_LISTED)] if len(again) else [])
+
+
+def _scans_with_sites(trained: Trained) -> Scans:
+    study = trained.study.take(trained.study.sites != "")
+    grades = [BANDS[band] for band in study.scale.bands(study.rating)]
+    about = pd.DataFrame(
+        {"name": study.names, "subject": study.subjects, "site": study.sites, "grade": grades}
+    )
+    return Scans(study.metrics[list(trained.plan.features)], about, "mean rating")

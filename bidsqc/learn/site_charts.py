@@ -1,0 +1,66 @@
+"""The charts of the site-effect views."""
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+from plotly.colors import qualitative
+from plotly.subplots import make_subplots
+
+GRADE_COLOURS = {"accept": "#2a9d8f", "doubtful": "#e9a13b", "review": "#e9a13b", "exclude": "#d1495b"}
+SHAPES = ("circle", "diamond", "square", "triangle-up", "cross")
+RATER_SHAPES = ("circle-open", "x-thin-open", "square-open", "cross-thin-open", "diamond-open")
+
+
+def views_chart(maps: Mapping[str, np.ndarray], about: pd.DataFrame, column: str, title: str) -> go.Figure:
+    figure = _panels(list(maps), columns=2, row_height=260)
+    styles = itertools.cycle(itertools.product(SHAPES, qualitative.T10))
+    for (label, scans), (shape, colour) in zip(about.groupby(column), styles, strict=False):
+        colour = GRADE_COLOURS[label] if column == "grade" else colour
+        for panel, points in enumerate(maps.values()):
+            marker = {"color": colour, "symbol": shape, "size": 5, "opacity": 0.85}
+            trace = _points(*points[scans.index].T, scans["name"], label, marker, in_legend=panel == 0)
+            figure.add_trace(trace, row=panel // 2 + 1, col=panel % 2 + 1)
+    return figure.update_layout(title=title)
+
+
+def raters_chart(points: pd.DataFrame) -> go.Figure:
+    """From a row for each rating: bids_name, site, x, y, rater, grade."""
+    sites = sorted(set(points["site"]))
+    columns = min(len(sites), 4)
+    figure = _panels(sites, columns, row_height=200 if len(sites) > 2 else 320)
+    shapes = dict(zip(sorted(set(points["rater"])), itertools.cycle(RATER_SHAPES), strict=False))
+    for (rater, grade), rated in points.groupby(["rater", "grade"]):
+        marker = {"color": GRADE_COLOURS[grade], "symbol": shapes[rater], "size": 7, "line": {"width": 1.3}}
+        for count, (site, own) in enumerate(rated.groupby("site")):
+            row, column = divmod(sites.index(site), columns)
+            trace = _points(own["x"], own["y"], own["bids_name"], f"{rater}: {grade}", marker, count == 0)
+            figure.add_trace(trace, row=row + 1, col=column + 1)
+    return figure
+
+
+def _panels(titles: Sequence[str], columns: int, row_height: int) -> go.Figure:
+    rows = math.ceil(len(titles) / columns)
+    spacing = {"horizontal_spacing": 0.03, "vertical_spacing": 0.16 / rows}
+    figure = make_subplots(rows, columns, subplot_titles=titles, **spacing).update_annotations(font_size=12)
+    frame = {"showticklabels": False, "showgrid": False, "zeroline": False, "showline": True, "mirror": True}
+    return figure.update_xaxes(frame).update_yaxes(frame).update_layout(height=rows * row_height + 120)
+
+
+def _points(
+    x: np.ndarray, y: np.ndarray, names: pd.Series, label: str, marker: dict, in_legend: bool
+) -> go.Scatter:
+    return go.Scatter(
+        x=np.asarray(x),
+        y=np.asarray(y),
+        mode="markers",
+        marker=marker,
+        name=label,
+        legendgroup=label,
+        showlegend=in_legend,
+        customdata=names.tolist(),
+        hovertemplate="%{customdata}",
+    )

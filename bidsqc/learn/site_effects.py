@@ -1,0 +1,144 @@
+"""How much the metrics say about where a scan was made: t-SNE in the four views of Esteban et al. 2018."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from sklearn.ensemble import ExtraTreesClassifier
+from sklearn.manifold import TSNE
+from sklearn.model_selection import GroupKFold, cross_val_predict
+
+from bidsqc.core.record import Record, Verdict
+from bidsqc.learn import site_charts
+from bidsqc.learn.dialects import GEOMETRY
+from bidsqc.learn.predictor import rows_by_group
+from bidsqc.learn.scales import ZERO_TO_FOUR, Scale
+from bidsqc.learn.transformers import DropSitePredictive, FillAndClip, GroupScaler
+from bidsqc.reports.page import Section
+
+MIN_SCANS = 10
+MAX_SCANS = 600
+MAX_SITE_PANELS = 20
+MAX_IN_PANEL = 60
+FOLDS = 3
+BANDS = {-1: "exclude", 0: "doubtful", 1: "accept"}
+
+
+@dataclass(frozen=True)
+class Scans:
+    metrics: pd.DataFrame
+    about: pd.DataFrame  # name, subject, site, and grade: what the points are coloured by
+    graded_by: str
+
+
+def site_effect_sections(
+    records: Sequence[Record], verdicts: Mapping[str, Verdict], ratings: pd.DataFrame | None
+) -> list[Section]:
+    """For the group page. Points are coloured by verdict, which follows people's ratings where they exist."""
+    known = [record for record in records if record.measured and record.site]
+    about = pd.DataFrame(
+        [(r.name, r.entities.get("sub", r.name), r.site, verdicts[r.name].decision) for r in known],
+        columns=["name", "subject", "site", "grade"],
+    )
+    metrics = pd.DataFrame([record.values for record in known], dtype=float)
+    return sections_of(Scans(metrics, about, "verdict"), ratings, ZERO_TO_FOUR)
+
+
+def sections_of(scans: Scans, ratings: pd.DataFrame | None, scale: Scale) -> list[Section]:
+    """Empty with a single site, or too few scans to show anything."""
+    rows = _sample(scans.about["site"].to_numpy(), MAX_SCANS)
+    about = scans.about.iloc[rows].reset_index(drop=True)
+    metrics = scans.metrics.iloc[rows]
+    metrics = metrics[
+        [name for name in metrics if metrics[name].nunique() > 1 and not GEOMETRY.fullmatch(name)]
+    ]
+    if about["site"].nunique() < 2 or about["subject"].nunique() < MIN_SCANS or metrics.shape[1] < 2:
+        return []
+    sites, subjects = about["site"].to_numpy(dtype=str), about["subject"].to_numpy(dtype=str)
+    values = FillAndClip().fit_transform(metrics.to_numpy())
+    kept = DropSitePredictive().fit(values, groups=sites).get_support()
+    views = four_views(values, sites, kept)
+    table = pd.DataFrame(
+        {
+            "view": list(views),
+            "metrics": [view.shape[1] for view in views.values()],
+            "site predicted (balanced accuracy)": [
+                round(site_accuracy(v, sites, subjects), 2) for v in views.values()
+            ],
+            "chance": round(1 / len(set(sites)), 2),
+        }
+    )
+    maps = {name: embed(view) for name, view in views.items()}
+    sampled = (
+        f" These are {len(rows)} of the {len(scans.about)} scans." if len(rows) < len(scans.about) else ""
+    )
+    text = (
+        "Each point is a scan, placed by t-SNE so that scans with like metrics lie together. Clusters of one "
+        "site mean that the metrics tell scanners apart, so a threshold from one site may not suit another. "
+        f"The table says how well a forest names the site of scans that it has not seen.{sampled}\n\n"
+        f"Removed as site-predictive: {', '.join(metrics.columns[~kept]) or 'none'}."
+    )
+    charts = [
+        site_charts.views_chart(maps, about, "site", "By site"),
+        site_charts.views_chart(maps, about, "grade", f"By {scans.graded_by}"),
+    ]
+    return [
+        Section("Site effects", text, [table, *charts]),
+        *_by_rater(views["as computed"], about, ratings, scale),
+    ]
+
+
+def four_views(values: np.ndarray, sites: np.ndarray, kept: np.ndarray) -> dict[str, np.ndarray]:
+    scaler = GroupScaler().fit(values)
+    overall, by_site = scaler.transform(values), scaler.transform(values, sites)
+    return {
+        "as computed": overall,
+        "site-normalised": by_site,
+        "site-predictive removed": overall[:, kept],
+        "removed and normalised": by_site[:, kept],
+    }
+
+
+def site_accuracy(values: np.ndarray, sites: np.ndarray, subjects: np.ndarray) -> float:
+    """The mean over sites of the share of their scans that is put in the right one."""
+    forest = ExtraTreesClassifier(30, random_state=0)
+    folds = GroupKFold(FOLDS, shuffle=True, random_state=0)
+    right = cross_val_predict(forest, values, sites, groups=subjects, cv=folds) == sites
+    return float(np.mean([right[rows].mean() for rows in rows_by_group(sites)]))
+
+
+def embed(values: np.ndarray) -> np.ndarray:
+    perplexity = min(30, (len(values) - 1) / 3)
+    tsne = TSNE(perplexity=perplexity, max_iter=400, angle=0.8, init="random", random_state=0)
+    return tsne.fit_transform(values).round(2)
+
+
+def _by_rater(
+    values: np.ndarray, about: pd.DataFrame, ratings: pd.DataFrame | None, scale: Scale
+) -> list[Section]:
+    if ratings is None:
+        return []
+    graded = ratings.assign(grade=[BANDS[band] for band in scale.bands(ratings["rating"].to_numpy())])
+    rated = about[about["name"].isin(ratings["bids_name"])]
+    sizes = rated["site"].value_counts()
+    points = []
+    for site in sorted(sizes.index[sizes >= MIN_SCANS][:MAX_SITE_PANELS]):
+        own = rated[rated["site"] == site].head(MAX_IN_PANEL)
+        x, y = embed(values[own.index]).T
+        placed = pd.DataFrame({"bids_name": own["name"], "site": site, "x": x, "y": y})
+        points.append(placed.merge(graded[["bids_name", "rater", "grade"]]))
+    if not points:
+        return []
+    text = (
+        "A t-SNE of each site by itself. The shape is the rater and the colour their rating. Ratings that "
+        "cluster by colour follow the metrics; ratings that cluster by shape follow the rater."
+    )
+    return [Section("Raters within each site", text, [site_charts.raters_chart(pd.concat(points))])]
+
+
+def _sample(sites: np.ndarray, most: int) -> np.ndarray:
+    """At most this many rows, in random order, with small sites kept whole."""
+    order = np.random.default_rng(0).permutation(len(sites))
+    turn = pd.Series(sites[order]).groupby(sites[order]).cumcount().to_numpy()
+    return order[np.argsort(turn, kind="stable")[:most]]
