@@ -1,0 +1,65 @@
+"""Rebuild the shipped T1w verdict model from the ABIDE ratings.
+
+python -m training.adult_verdict [OUT_DIR]
+"""
+
+import argparse
+import logging
+from pathlib import Path
+
+from bidsqc.core.profile import SHIPPED, Limit
+from bidsqc.learn.assembly import assemble
+from bidsqc.learn.labels import LabelOptions, read_labels
+from bidsqc.learn.metric_table import read_metric_table
+from bidsqc.learn.model import FWHM_MM
+from bidsqc.learn.model_files import save_model
+from bidsqc.learn.recipes import Recipe
+from bidsqc.learn.scales import Doubtful
+from bidsqc.learn.study import Plan, Study
+from bidsqc.learn.training import train
+from bidsqc.workflows.profiles import load_profile
+
+TABLES = Path(__file__).parent / "data"
+PIPELINES_DIFFER_BY = 0.25
+TISSUE = (
+    "cjv",
+    FWHM_MM,
+    "snr_gm",
+    "snr_total",
+    "snr_wm",
+    "summary_gm_stdv",
+    "summary_wm_mad",
+    "summary_wm_stdv",
+    "wm2max",
+)
+AIR = ("cnr", "efc", "summary_bg_mean", "summary_bg_stdv")
+# Blur smooths the white matter, which the model takes for a good sign: ABIDE has no blurred scans to teach
+# it otherwise. The limit is the smoothest scan there.
+BLUR = Limit(FWHM_MM, 6.7, "the image is blurred or heavily smoothed")
+PLAN = Plan(
+    profile="adult",
+    suffixes=("T1w",),
+    features=(*TISSUE, *AIR),
+    optional=AIR,
+    recipes=[Recipe("blend", jitter=PIPELINES_DIFFER_BY)],
+    cv="site",
+    limits=(BLUR,),
+    trees=60,
+)
+
+
+def rated_study(path: Path, doubtful: Doubtful = "middle") -> Study:
+    table = read_metric_table(path, load_profile)
+    return assemble(table, read_labels(table, LabelOptions()), doubtful)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("out_dir", type=Path, nargs="?", default=SHIPPED / "adult_verdict")
+    logging.basicConfig(level=logging.INFO, format="%(message)s")
+    out_dir = parser.parse_args().out_dir
+    save_model(train(rated_study(TABLES / "abide.tsv"), PLAN).model, out_dir)
+
+
+if __name__ == "__main__":
+    main()
