@@ -16,6 +16,18 @@ from bidsqc.dataset.files import write_json
 FORMAT = "bidsqc-rating"
 FORMAT_VERSION = 1
 MAX_COMMENT_LENGTH = 10_000
+# The fields that a rater gives. The others say whose rating of which scan it is, and how it was made.
+ANSWERS = (
+    "rating",
+    "confidence",
+    "artifacts",
+    "comments",
+    "time_sec",
+    "orientation",
+    "fetal_motion",
+    "bias_field",
+    "bad_slices",
+)
 
 
 def tidy_name(name: str) -> str:
@@ -56,6 +68,17 @@ def checksum(content: dict[str, Any]) -> str:
     fields = (content["bids_name"], content["rater"], f"{content['rating']:.2f}", content["rated_at"])
     text = "\n".join(fields)
     return f"{zlib.crc32(text.encode(errors='replace')):08x}"
+
+
+def open_rater_folder(folder: Path, rater: str) -> None:
+    """Find out that ratings cannot be kept before a person has made one."""
+    own = folder / _portable(rater)
+    try:
+        own.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise OutputError(f"Cannot keep ratings in {own}: {error.strerror}.") from error
+    if not os.access(own, os.W_OK):
+        raise OutputError(f"Cannot keep ratings in {own}: you may not write there.")
 
 
 def save_rating(folder: Path, rating: Rating) -> Path:

@@ -1,6 +1,7 @@
 """Gathering people's ratings into one table."""
 
 import logging
+import os
 from pathlib import Path
 
 import pandas as pd
@@ -8,6 +9,7 @@ import pandas as pd
 from bidsqc.core.errors import BidsqcError
 from bidsqc.dataset.rating import Rating
 from bidsqc.dataset.rating_formats import read_rating_file
+from bidsqc.dataset.rating_tables import read_rating_table
 
 logger = logging.getLogger(__name__)
 
@@ -46,17 +48,40 @@ def newest_ratings(path: Path) -> list[Rating]:
 
 
 def _read_folder(folder: Path) -> list[Rating]:
-    history = []
-    # Of two files from the same second, the longer name is the later: browsers add " (1)" to it.
-    for path in sorted(folder.rglob("*.[jJ][sS][oO][nN]"), key=lambda each: (len(each.name), each)):
-        parts = path.relative_to(folder).parts
-        if any(part.startswith(".") for part in parts):
-            continue
+    """A sub-folder's name stands for the rater of the files in it that name none."""
+    tabled: list[Rating] = []
+    filed: list[Rating] = []
+    real_names: dict[str, str] = {}
+    for path in _visible_files(folder):
+        rater = "/".join(path.relative_to(folder).parts[:-1])
         try:
-            history.append(read_rating_file(path, rater="/".join(parts[:-1])))
+            if path.suffix.lower() == ".json":
+                filed.append(read_rating_file(path, rater))
+            elif path.suffix.lower() in (".tsv", ".csv"):
+                ratings, key = read_rating_table(path, rater)
+                tabled += ratings
+                real_names |= key
         except BidsqcError as error:
             logger.warning("%s It was left out.", error)
-    return history
+    return [
+        each.model_copy(update={"bids_name": real_names[each.bids_name]})
+        if each.bids_name in real_names
+        else each
+        for each in tabled + filed
+    ]
+
+
+def _visible_files(folder: Path) -> list[Path]:
+    def unreadable(error: OSError) -> None:
+        if not isinstance(error, FileNotFoundError):
+            logger.warning("Cannot read %s: %s. Its ratings were left out.", error.filename, error.strerror)
+
+    paths = []
+    for parent, folders, names in os.walk(folder, onerror=unreadable):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        paths += [Path(parent, name) for name in names if not name.startswith(".")]
+    # Of two files from the same second, the longer name is the later: browsers add " (1)" to it.
+    return sorted(paths, key=lambda path: (len(path.name), path))
 
 
 def _cell(value: object) -> object:
