@@ -18,6 +18,7 @@ from bidsqc.core.profile import SHIPPED
 from bidsqc.core.settings import Device
 
 FORMAT_VERSION = "1"
+MIRRORS = ((), (2,), (3,), (2, 3))  # the axes to flip, for each view of a batch of slices
 MASK_WEIGHTS = SHIPPED / "fetal_mask" / "weights.safetensors"
 QUALITY_WEIGHTS = SHIPPED / "fetal_quality" / "weights.safetensors"
 

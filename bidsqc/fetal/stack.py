@@ -1,14 +1,16 @@
 """A stack of slices with its brain mask."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from nibabel.orientations import io_orientation
+from scipy import ndimage
 
 from bidsqc.core.volume import Volume
 
 CLEARLY_THICKER = 1.5
 SAME_SIZE = 0.01
+SPECK = 0.01  # of the mask's largest part
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,7 +19,6 @@ class Stack:
 
     image: Volume
     brain: np.ndarray  # bool, on the grid of `image`, never empty
-    mask_given: bool = True  # False when the network found the brain
     flags: frozenset[str] = frozenset()
 
     @property
@@ -33,8 +34,14 @@ class Stack:
         """The tightest box around the brain."""
         return bounding_box(self.brain)
 
-    def upright(self) -> "Stack":
-        return Stack(upright(self.image), upright(self.brain_mask).data, self.mask_given, self.flags)
+    def tidied(self) -> "Stack":
+        """Upright and without the mask's stray specks, so that neither they nor storage sway a verdict."""
+        brain = upright(self.brain_mask).data.copy()
+        box = bounding_box(brain)
+        parts, _ = ndimage.label(brain[box])
+        sizes = np.bincount(parts.ravel())
+        brain[box] &= (sizes >= SPECK * sizes[1:].max())[parts]
+        return replace(self, image=upright(self.image), brain=brain)
 
 
 def bounding_box(mask: np.ndarray, margin: np.ndarray | int = 0) -> tuple[slice, ...]:
