@@ -14,8 +14,9 @@ SAGITTAL, CORONAL, AXIAL = range(3)
 MARGIN_MM = 4.0  # enough to show what the mask left out
 BACKGROUND_SLICES = {AXIAL: 8, SAGITTAL: 4}  # too far apart to rebuild a head from
 # Air is drawn on a log scale between these shares of the brain's median, so that scans can be compared.
-AIR_RANGE = (0.02, 0.6)
+AIR_RANGE = (0.02, 0.4)
 AIR_COLOURS = ((0, 0, 6), (30, 22, 92), (122, 40, 140), (226, 88, 92), (253, 190, 110), (255, 250, 225))
+HEAD_WHITE = 2.0  # times the brain's median
 OUTLINES = (
     BRAIN_OUTLINE,
     Outline("Grey matter", "#ff6fb5"),
@@ -59,8 +60,8 @@ def panels(anatomy: Anatomy, record: Record) -> Panels:
             ),
             Mosaic(
                 "Background",
-                "The air is amplified, on the same scale in every scan. It should be an even speckle: "
-                "ghosts, ripples and streaks show here first. The face is blanked.",
+                "The air is amplified and in colour, on one scale for all scans. It should be an even "
+                "speckle: ghosts, ripples and streaks show here first. The face is blanked.",
                 [(each, range(len(each.indices))) for each in _background(anatomy)],
             ),
         ),
@@ -82,21 +83,28 @@ def _inner(series: Series, count: int) -> list[int]:
 
 
 def _background(anatomy: Anatomy) -> list[Series]:
+    """The head in grey, from the palette's lower half, and the amplified air in colour, from its upper."""
     data = anatomy.image.data
     in_brain = data[anatomy.brain]
     level = abs(float(np.median(in_brain[:: 1 + in_brain.size // 100_000]))) or 1.0
-    low, high = (share * level for share in AIR_RANGE)
-    stops = np.linspace(0, 255, len(AIR_COLOURS))
-    palette = np.stack([np.interp(range(256), stops, each) for each in np.transpose(AIR_COLOURS)], axis=1)
+    low, high = AIR_RANGE
     drawn = []
     for axis, count in BACKGROUND_SLICES.items():
         first, last = occupied(anatomy.brain, axis)[[0, -1]]
         indices = spread(first + 0.1 * (last - first), last - 0.1 * (last - first), count)
         chosen = (slice(None),) * axis + (indices,)
-        visible = ~anatomy.face[chosen]
-        greys, bits = np.zeros(data.shape, np.uint8), np.zeros(data.shape, np.uint8)
-        greys[chosen] = visible * 255 * np.log1p(data[chosen].clip(0, high) / low) / np.log1p(high / low)
+        share, visible = data[chosen] / level, ~anatomy.face[chosen]
+        head = 127 * (share / HEAD_WHITE).clip(0, 1)
+        air = 128 + 127 * np.log1p(share.clip(0, high) / low) / np.log1p(high / low)
+        shades, bits = np.zeros(data.shape, np.uint8), np.zeros(data.shape, np.uint8)
+        shades[chosen] = visible * np.where(anatomy.head[chosen], head, air)
         bits[chosen] = visible * outline_bits(anatomy.air[chosen], anatomy.artifacts[chosen], first=3)
-        series = draw_series(anatomy.image.with_data(greys), bits, axis, indices, palette.astype(np.uint8))
+        series = draw_series(anatomy.image.with_data(shades), bits, axis, indices, _palette())
         drawn.append(dataclasses.replace(series, title=f"{series.title} background"))
     return drawn
+
+
+def _palette() -> np.ndarray:
+    stops = (0, 127, *np.linspace(128, 255, len(AIR_COLOURS)))
+    channels = np.transpose([(0, 0, 0), (200, 200, 200), *AIR_COLOURS])
+    return np.stack([np.interp(range(256), stops, each) for each in channels], axis=1).astype(np.uint8)

@@ -25,6 +25,8 @@ def read_rating_file(path: Path, rater: str | None = None) -> Rating:
         content = json.loads(path.read_bytes())
         if not isinstance(content, dict):
             raise ValueError("it holds no JSON object")
+        if isinstance(content.get("rating"), bool):
+            raise ValueError("its rating is not a number")
         if FORMAT in content.values() or "format_version" in content:
             return _ours(content)
         return _foreign(content, rater, datetime.fromtimestamp(int(status.st_mtime), UTC))

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 import pandas as pd
 from markupsafe import Markup
+from PIL import Image
 
 from bidsqc.dataset.files import write_text
-from bidsqc.reports.rendering import as_text, data_uri, encode, render
+from bidsqc.reports.rendering import as_text, encode, render
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
@@ -68,7 +69,7 @@ def _lay_out_block(block: Block) -> dict[str, Any]:
             "rows": [[as_text(cell) for cell in row] for row in cells.to_numpy()],
         }
     if isinstance(block, Sequence):
-        return {"pictures": [(data_uri(encode(each.image, "png"), "png"), each.caption) for each in block]}
+        return {"pictures": [(encode(Image.fromarray(each.image), "png"), each.caption) for each in block]}
     chart = json.loads(block.to_json())
     chart["layout"].pop("template", None)
     return {"chart": chart}

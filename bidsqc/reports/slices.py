@@ -1,6 +1,7 @@
 """Turning a volume into sheets of slices: one image for each plane, which a page shows tile by tile."""
 
 import math
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -17,7 +18,11 @@ SIDES = ("LR", "PA", "IS")  # where each world axis starts and ends
 SHEET_COLUMNS = 8
 JPEG_BLOCK = 16  # tiles start on a block, so that none bleeds into the next
 JPEG_QUALITIES = (88, 80, 70, 55, 40, 20)
-MAX_SHEET_BYTES = 290_000  # four sheets and their masks, in base64, stay under 2 MB
+# Three sheets of brain and a dozen slices of background, in base64, stay under 2 MB.
+MAX_SHEET_BYTES = 360_000
+MAX_TILE_BYTES = 20_000
+# Browsers that fight fingerprinting disturb the low bits of what a page reads from a picture.
+MASK_PALETTE = (np.arange(32, dtype=np.uint8) * 8 + 4).repeat(3).tobytes()
 MAX_TILE_PIXELS = 320
 COARSE_MM = 3.0
 THUMBNAIL_PIXELS = 176
@@ -36,7 +41,7 @@ class Series:
     size_mm: tuple[float, float]  # this and the next: width, height
     tile: tuple[int, int]
     jpeg: bytes
-    masks: bytes  # a PNG laid out like the JPEG, with one bit for each outline
+    masks: bytes  # a PNG laid out like the JPEG, with one of its five high bits for each outline
 
     @property
     def sheet(self) -> tuple[int, int]:
@@ -55,8 +60,10 @@ def draw_series(
     """The slices of a uint8 image at these indices. A palette has an RGB row for each grey level."""
     world = int(io_orientation(image.affine)[axis, 0])
     (across, up), _ = _screen_axes(image.affine, axis)
-    greys = _shrunk(upright(image, axis, indices), Image.Resampling.LANCZOS)
-    bits = _shrunk(upright(image.with_data(masks), axis, indices), Image.Resampling.NEAREST)
+    method = Image.Resampling.LANCZOS if palette is None else Image.Resampling.NEAREST
+    greys = _shrunk(upright(image, axis, indices), method)
+    png = _png(_sheet(_shrunk(upright(image.with_data(masks), axis, indices), Image.Resampling.NEAREST)))
+    room = min(MAX_SHEET_BYTES, MAX_TILE_BYTES * len(indices)) - len(png)
     extent = np.array(image.data.shape) * image.spacing
     centres = np.tile((np.array(image.data.shape) - 1) / 2, (len(indices), 1))
     centres[:, axis] = indices
@@ -68,8 +75,8 @@ def draw_series(
         labels=tuple(f"{'xyz'[world]} {round(place)} mm".replace("-", "\N{MINUS SIGN}") for place in places),
         size_mm=(float(extent[across]), float(extent[up])),
         tile=(greys.shape[2], greys.shape[1]),
-        jpeg=_jpeg(_sheet(greys) if palette is None else palette[_sheet(greys)]),
-        masks=encode(_sheet(bits), "png", compress_level=4),
+        jpeg=_jpeg(_sheet(greys) if palette is None else palette[_sheet(greys)], room),
+        masks=png,
     )
 
 
@@ -78,7 +85,7 @@ def draw_thumbnail(image: Volume, axis: int, index: int) -> bytes:
     extent = (np.array(image.data.shape) * image.spacing)[[across, up]]
     width, height = np.ceil(extent / extent.max() * THUMBNAIL_PIXELS).astype(int)
     picture = Image.fromarray(upright(image, axis, [index])[0]).resize((width, height))
-    return encode(np.asarray(picture), "jpeg", quality=80)
+    return encode(picture, "jpeg", quality=80)
 
 
 def upright(image: Volume, axis: int, indices: Sequence[int]) -> np.ndarray:
@@ -164,10 +171,16 @@ def _sheet(tiles: np.ndarray) -> np.ndarray:
     return cells.swapaxes(1, 2).reshape(rows * _pitch(height), -1)
 
 
-def _jpeg(sheet: np.ndarray) -> bytes:
+def _png(bits: np.ndarray) -> bytes:
+    picture = Image.fromarray(bits)
+    picture.putpalette(MASK_PALETTE)
+    return encode(picture, "png", compress_type=zlib.Z_RLE)
+
+
+def _jpeg(sheet: np.ndarray, room: int) -> bytes:
     """At the best quality that fits. Only very noisy scans need less than the first."""
     for quality in JPEG_QUALITIES:
-        content = encode(sheet, "jpeg", quality=quality, optimize=True)
-        if len(content) <= MAX_SHEET_BYTES:
+        content = encode(Image.fromarray(sheet), "jpeg", quality=quality, optimize=True)
+        if len(content) <= room:
             break
     return content

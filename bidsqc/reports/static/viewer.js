@@ -71,7 +71,7 @@ class Viewer extends EventTarget {
     const pixels = masks.getImageData(left - 1, top - 1, width + 2, height + 2).data;
     const row = 4 * (width + 2);
     const path = (colour, bit) => {
-      const inside = (at) => (pixels[at] >> bit) & 1;
+      const inside = (at) => (pixels[at] >> (bit + 3)) & 1; // the low three bits are spare
       let lines = "";
       for (let y = 0; y <= height; y++) {
         for (let x = 0, at = y * row; x <= width; x++, at += 4) {
