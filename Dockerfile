@@ -24,7 +24,7 @@ RUN python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))
     && pip install --constraint constraints.txt --requirement requirements.txt \
     && cd /opt/bidsqc/lib/python3*/site-packages \
     && rm -rf torch/include torch/test \
-    && find numpy pandas scipy sklearn statsmodels sympy -type d -name tests -prune -exec rm -rf {} +
+    && find numpy pandas scipy sklearn sympy -type d -name tests -prune -exec rm -rf {} +
 
 COPY README.md LICENSE ./
 COPY bidsqc bidsqc

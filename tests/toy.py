@@ -9,12 +9,13 @@ import os
 import signal
 import sys
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import nibabel as nb
 import numpy as np
 
+from bidsqc.adult.metrics import METRICS
 from bidsqc.core.errors import NoBrainFound, Undefined
 from bidsqc.core.metric import Measurement, Metric, attempt
 from bidsqc.core.profile import SHIPPED, Profile
@@ -60,6 +61,8 @@ TOY = Profile(
     metrics=(
         Metric("volume", "Voxels in the ball.", "Size", "tests", unit="voxels"),
         Metric("ratio", "Ball over air.", "Noise", "tests", better="higher"),
+        # The shipped model asks for these, though it judges no ball.
+        *(replace(metric, suffixes=()) for metric in METRICS),
     ),
     metrics_version=1,
     prepare=prepare,

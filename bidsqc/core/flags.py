@@ -57,6 +57,12 @@ FLAGS = {
             doubtful=True,
         ),
         Flag(
+            "mask_unconfirmed",
+            "no fetal brain was recognised under the given mask",
+            "Look at the mask's outline. It may be another stack's, or the stack may be ruined.",
+            doubtful=True,
+        ),
+        Flag(
             "duplicate",
             "the same voxels are stored under another name",
             "Find out which name is right, and remove the copy.",

@@ -110,8 +110,7 @@ def tables(study: Study, verdicts: Verdicts, ratings: pd.DataFrame | None, out_d
 
 def scan_pages(study: Study, verdicts: Verdicts, out_dir: Path) -> None:
     for record in study.records:
-        if (out_dir / output.page_path(record)).exists():
-            refresh_verdict(out_dir, record, verdicts[record.name])
+        refresh_verdict(out_dir, record, verdicts[record.name])
 
 
 def group_pages(

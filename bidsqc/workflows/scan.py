@@ -20,7 +20,7 @@ from bidsqc.dataset.files import remove_files, write_text
 from bidsqc.dataset.nifti import write_labels
 from bidsqc.dataset.records import write_record
 from bidsqc.learn.verdicts import judge, reference_quantiles
-from bidsqc.reports.scan_page import write_scan_page
+from bidsqc.reports.scan_page import thumbnail_path, write_scan_page
 from bidsqc.workflows import measuring
 from bidsqc.workflows.engine import add_step, run_linear
 from bidsqc.workflows.profiles import load_profile
@@ -101,7 +101,7 @@ def report_unmeasured(job: Job, status: Status, message: str, flags: frozenset[s
     provenance = dataclasses.replace(job.provenance, fingerprint=None)
     record = measuring.bare_record(scan, status, message, provenance)
     record = dataclasses.replace(record, flags=tuple(sorted(flags)))
-    earlier = [output.record_path(scan)]
+    earlier = [output.record_path(scan), thumbnail_path(record)]
     if status == "failed":
         earlier += [output.brain_mask_path(scan), output.tissues_path(scan)]
     remove_files(out_dir / path for path in earlier if out_dir / path != scan.mask_path)
@@ -112,7 +112,9 @@ def report_unmeasured(job: Job, status: Status, message: str, flags: frozenset[s
 def _publish(record: Record, panels: Any, settings: Settings) -> None:
     profile = load_profile(settings.method.profile)
     verdict = judge([record], profile, settings.model, None)[record.name]
-    write_scan_page(settings.out_dir, record, verdict, panels, profile.metrics, reference_quantiles(profile))
+    comparable = record.measured and profile.outside_model(record) is None
+    reference = reference_quantiles(profile) if comparable else {}
+    write_scan_page(settings.out_dir, record, verdict, panels, profile.metrics, reference)
     write_record(settings.out_dir, record)
 
 
