@@ -58,6 +58,9 @@ def start_output_folder(out_dir: Path) -> None:
     }
     write_json(out_dir / DESCRIPTION, description)
     write_text(out_dir / ".bidsignore", "".join(f"{pattern}\n" for pattern in NOT_BIDS))
+    # At the top, these apply to every scan's mask and labels.
+    write_json(out_dir / "mask.json", {"Type": "Brain", "Description": "The brain, on the scan's grid."})
+    write_json(out_dir / "dseg.json", {"Description": "The main tissue of each voxel, on the scan's grid."})
     write_text(out_dir / "dseg.tsv", TISSUE_LABELS)
 
 

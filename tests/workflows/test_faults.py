@@ -79,7 +79,7 @@ def test_four_jobs_share_the_folders_and_are_killed_at_random(lab):
 
 def test_a_stop_before_any_one_rename_is_finished_by_a_rerun(lab, monkeypatch):
     expected = undisturbed(lab)
-    for allowed in range(12):
+    for allowed in range(14):
         lab.out = lab.out.with_name(f"stopped{allowed}")
         renames = iter(range(allowed))
 
@@ -124,7 +124,7 @@ def test_a_killed_worker_fails_only_its_scan(lab):
     assert lab.measured() == ["sub-02_T1w"]
 
 
-@pytest.mark.parametrize("files_that_fit", [0, 6, 7, 9])
+@pytest.mark.parametrize("files_that_fit", [0, 8, 9, 11])
 def test_a_full_disk_is_named_and_leaves_nothing_half_written(lab, monkeypatch, capsys, files_that_fit):
     expected, room = undisturbed(lab), iter(range(files_that_fit))
 
