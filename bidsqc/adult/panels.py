@@ -1,6 +1,7 @@
 """The pictures on an adult scan's page. None of them shows the face."""
 
 import dataclasses
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -13,10 +14,12 @@ from bidsqc.reports.slices import Series, around_brain, draw_series, draw_thumbn
 SAGITTAL, CORONAL, AXIAL = range(3)
 MARGIN_MM = 4.0  # enough to show what the mask left out
 BACKGROUND_SLICES = {AXIAL: 8, SAGITTAL: 4}  # too far apart to rebuild a head from
-# Air is drawn on a log scale between these shares of the brain's median, so that scans can be compared.
-AIR_RANGE = (0.02, 0.4)
-AIR_COLOURS = ((0, 0, 6), (30, 22, 92), (122, 40, 140), (226, 88, 92), (253, 190, 110), (255, 250, 225))
-HEAD_WHITE = 2.0  # times the brain's median
+# The background's colours, by intensity as a share of the brain's median, so that scans can be compared.
+FAINT, BRIGHTEST, SHADES = 0.03, 2.0, 128
+TISSUE_COLOURS = {0.5: (78, 78, 84), 1.0: (125, 125, 128), BRIGHTEST: (205, 205, 205)}
+BRAIN_COLOURS = {0.0: (0, 0, 0), 0.2: (30, 30, 32)} | TISSUE_COLOURS
+AIR_COLOURS = {0.0: (0, 0, 6), 0.018: (36, 32, 120), 0.055: (112, 66, 186), 0.16: (206, 116, 176)}
+BACKGROUND_COLOURS = AIR_COLOURS | TISSUE_COLOURS
 OUTLINES = (
     BRAIN_OUTLINE,
     Outline("Grey matter", "#ff6fb5"),
@@ -60,8 +63,8 @@ def panels(anatomy: Anatomy, record: Record) -> Panels:
             ),
             Mosaic(
                 "Background",
-                "The air is amplified and in colour, on one scale for all scans. It should be an even "
-                "speckle: ghosts, ripples and streaks show here first. The face is blanked.",
+                "Faint signal is amplified and in colour, on one scale for all scans. Air should be an "
+                "even speckle: ghosts, ripples and streaks show here first. The face is blanked.",
                 [(each, range(len(each.indices))) for each in _background(anatomy)],
             ),
         ),
@@ -83,28 +86,30 @@ def _inner(series: Series, count: int) -> list[int]:
 
 
 def _background(anatomy: Anatomy) -> list[Series]:
-    """The head in grey, from the palette's lower half, and the amplified air in colour, from its upper."""
+    """Colour follows intensity and not the head mask, which would swallow a strong ghost."""
     data = anatomy.image.data
     in_brain = data[anatomy.brain]
     level = abs(float(np.median(in_brain[:: 1 + in_brain.size // 100_000]))) or 1.0
-    low, high = AIR_RANGE
+    palette = np.concatenate([_ramp(BRAIN_COLOURS), _ramp(BACKGROUND_COLOURS)])
     drawn = []
     for axis, count in BACKGROUND_SLICES.items():
         first, last = occupied(anatomy.brain, axis)[[0, -1]]
         indices = spread(first + 0.1 * (last - first), last - 0.1 * (last - first), count)
         chosen = (slice(None),) * axis + (indices,)
-        share, visible = data[chosen] / level, ~anatomy.face[chosen]
-        head = 127 * (share / HEAD_WHITE).clip(0, 1)
-        air = 128 + 127 * np.log1p(share.clip(0, high) / low) / np.log1p(high / low)
+        visible = ~anatomy.face[chosen]
         shades, bits = np.zeros(data.shape, np.uint8), np.zeros(data.shape, np.uint8)
-        shades[chosen] = visible * np.where(anatomy.head[chosen], head, air)
+        shades[chosen] = visible * (_shade(data[chosen] / level) + SHADES * ~anatomy.brain[chosen])
         bits[chosen] = visible * outline_bits(anatomy.air[chosen], anatomy.artifacts[chosen], first=3)
-        series = draw_series(anatomy.image.with_data(shades), bits, axis, indices, _palette())
+        series = draw_series(anatomy.image.with_data(shades), bits, axis, indices, palette)
         drawn.append(dataclasses.replace(series, title=f"{series.title} background"))
     return drawn
 
 
-def _palette() -> np.ndarray:
-    stops = (0, 127, *np.linspace(128, 255, len(AIR_COLOURS)))
-    channels = np.transpose([(0, 0, 0), (200, 200, 200), *AIR_COLOURS])
-    return np.stack([np.interp(range(256), stops, each) for each in channels], axis=1).astype(np.uint8)
+def _shade(share: np.ndarray) -> np.ndarray:
+    """On a log scale, which leaves most shades to the faint signal in the air."""
+    return (SHADES - 1) * np.log1p(share.clip(0, BRIGHTEST) / FAINT) / np.log1p(BRIGHTEST / FAINT)
+
+
+def _ramp(colours: Mapping[float, tuple[int, int, int]]) -> np.ndarray:
+    stops, channels = _shade(np.array(list(colours))), np.transpose(list(colours.values()))
+    return np.stack([np.interp(range(SHADES), stops, each) for each in channels], axis=1).astype(np.uint8)

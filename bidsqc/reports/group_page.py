@@ -11,7 +11,7 @@ from bidsqc.dataset.files import write_text
 from bidsqc.dataset.output import page_path
 from bidsqc.reports.page import Section, chart_library, lay_out
 from bidsqc.reports.protocol import protocol_differences
-from bidsqc.reports.rendering import link_to, render, sentence
+from bidsqc.reports.rendering import claim_and_evidence, link_to, render, sentence
 from bidsqc.reports.scan_page import MOTION_SCORE, outcome, thumbnail_path
 
 WORST_FIRST = ("failed", "exclude", "review", "unjudged", "accept", "skipped")
@@ -73,6 +73,7 @@ def _row(out_dir: Path, record: Record, verdict: Verdict) -> Row:
     reasons = verdict.reasons or ((record.message,) if record.message else ())
     return {
         "name": record.name,
+        "label": record.name.removesuffix(f"_{record.suffix}"),
         "link": link_to(str(page)) if (out_dir / page).is_file() else None,
         "thumbnail": link_to(str(thumbnail)) if record.measured and (out_dir / thumbnail).is_file() else None,
         "site": record.site or NO_SITE,
@@ -83,7 +84,7 @@ def _row(out_dir: Path, record: Record, verdict: Verdict) -> Row:
         "p_exclude": _rounded(verdict.p_exclude),
         "motion": _rounded(record.values.get(MOTION_SCORE)),
         "flags": record.flags,
-        "reasons": sentence("; ".join(reasons)),
+        "reasons": sentence("; ".join(claim_and_evidence(reason)[0] for reason in reasons)),
     }
 
 

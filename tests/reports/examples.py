@@ -57,7 +57,6 @@ def head(spacing=4.0):
         image=Volume(data, affine),
         brain=brain,
         labels=(brain * (1 + (radius < 0.9) + (radius < 0.6).astype(int))).astype(np.uint8),
-        head=whole,
         air=~whole,
         artifacts=np.zeros(shape, bool),
         face=(y > 60) & (z < 10) & ~brain,

@@ -93,7 +93,7 @@ def test_every_section_says_what_it_should_at_phone_width(group_page, visit):
     expect(page.locator(".count b")).to_have_text(["2", "1", "1", "1"])
     expect(page.locator(".sites tbody tr")).to_have_text([f"{MARKUP} 0010", "Oslo 2101"])
     expect(page.locator(".notice")).to_have_text(["Trained on simulation", MARKUP])
-    expect(page.locator("#motion .thumb")).to_have_text(["0.20 mmsub-2_T1w", "0.90 mmsub-10_T1w"])
+    expect(page.locator("#motion .thumb")).to_have_text(["0.20 mmsub-2", "0.90 mmsub-10"])
     expect(page.locator("#disagreements td")).to_have_text(["sub-3_T1w", "accept", "exclude", "rater Ann"])
     expect(page.locator("#protocol td")).to_have_text(["Oslo", "FlipAngle", "8", "12", "sub-10_T1w"])
     expect(page.locator("#unmeasured td")).to_have_text(["sub-5_T1w", "failed", "It is truncated."])

@@ -54,7 +54,6 @@ def test_no_picture_depends_on_the_face():
     one, other = head(), head()
     other.image.data[other.face] = np.random.default_rng(0).uniform(0, 200, other.face.sum())
     other.air = other.air & ~other.face
-    other.head = other.head | other.face
     assert adult_panels(one, record()) == adult_panels(other, record())
 
 
@@ -105,7 +104,7 @@ def test_a_dark_one_slice_mask_at_the_edge_is_drawn(level):
 
 def test_the_page_of_a_1_mm_scan_of_pure_noise_is_under_2_mb(tmp_path):
     noisy, random = head(1.0), np.random.default_rng(0)
-    noisy.brain = noisy.head & ~noisy.face  # far larger than any brain
+    noisy.brain = ~noisy.air & ~noisy.face  # far larger than any brain
     noisy.image.data[:] = random.exponential(30, noisy.brain.shape)
     noisy.labels = noisy.brain * random.integers(1, 4, noisy.brain.shape, np.uint8)
     write_scan_page(tmp_path, record(), ACCEPT, adult_panels(noisy, record()), METRICS, {})

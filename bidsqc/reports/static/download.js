@@ -32,6 +32,6 @@
     link.href = URL.createObjectURL(new Blob([JSON.stringify(content, null, 2)], { type: "application/json" }));
     link.download = `${rating.bids_name}_${rater}_${rating.rated_at.replace(/[-:]|\..*/g, "")}.json`;
     link.click();
-    showStatus("Downloaded. Move the file into the output's ratings folder.", "accept");
+    showStatus("Downloaded. Move it to OUT_DIR/ratings.", "accept");
   });
 })();

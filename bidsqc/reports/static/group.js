@@ -45,7 +45,7 @@ function paged(pager, size, show) {
     { key: "p_exclude", label: "P(exclude)", kind: "number", cell: (row) => [`${Math.round(100 * row.p_exclude)}%`] },
     { key: "motion", label: "Motion", kind: "number", cell: (row) => [row.motion.toFixed(2)] },
     { key: "site", label: "Site", cell: (row) => [row.site] },
-    { key: "reasons", label: "Reasons and flags", kind: "wide", cell: (row) => [row.reasons, ...flags(row)] },
+    { key: "reasons", label: "Flags and reasons", kind: "wide", cell: (row) => [element("div", { title: row.reasons }, ...flags(row), row.reasons)] },
   ].filter(({ key }) => (key === "site" ? study.sites.length > 1 : study.rows.some((row) => row[key] !== null)));
   let order = { key: "rank", sign: 1 };
 
@@ -59,7 +59,7 @@ function paged(pager, size, show) {
   const sheet = document.querySelector("#sheet");
   if (sheet) {
     const picture = (row) => element("span", {}, row.thumbnail ? element("img", { loading: "lazy", alt: "", src: row.thumbnail }) : "");
-    const thumb = (row) => link(row, { className: `thumb ${row.outcome}`, title: `${row.name}: ${row.outcome}` }, picture(row), row.name);
+    const thumb = (row) => link(row, { className: `thumb ${row.outcome}`, title: `${row.name}: ${row.outcome}` }, picture(row), row.label);
     views.push(paged(document.querySelector("#sheet-pager"), 48, (rows) => sheet.replaceChildren(...rows.map(thumb))));
   }
 

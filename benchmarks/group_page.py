@@ -1,0 +1,99 @@
+"""How long the group page of a large study takes to write and to open.
+
+python -m benchmarks.group_page DATA_DIR [--scans 5000]
+
+The study is made by drawing rows of ABIDE's table (DATA_DIR/tables/abide.tsv) at random, with their sites.
+"""
+
+import argparse
+import shutil
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import pandas as pd
+from playwright.sync_api import sync_playwright
+
+from bidsqc.adult.profile import ADULT
+from bidsqc.core.record import Provenance, Record
+from bidsqc.learn.site_effects import site_effect_sections
+from bidsqc.learn.verdicts import judge
+from bidsqc.reports.group_page import write_group_page
+from bidsqc.reports.scan_page import refresh_verdict, write_scan_page
+
+OPENINGS = 3
+IN_CPU = "then, in CPU time of the page's process"
+STAGES = {
+    "the table is shown": "document.querySelector('#table tbody tr')",
+    "the first chart is drawn": "document.querySelector('#distribution .point')",
+    "every chart is drawn": "!document.querySelector('.chart:not(:has(.main-svg))')",
+}
+
+
+def study(data_dir: Path, scans: int) -> list[Record]:
+    table = pd.read_csv(data_dir / "tables" / "abide.tsv", sep="\t").sample(
+        scans, replace=True, random_state=0
+    )
+    values = table.filter([metric.name for metric in ADULT.metrics]).to_dict("records")
+    return [
+        Record(
+            f"sub-{n:05}_T1w",
+            "T1w",
+            "ok",
+            Provenance("adult"),
+            None,
+            row,
+            entities={"sub": str(n)},
+            site=site,
+        )
+        for n, (row, site) in enumerate(zip(values, table["site"], strict=True))
+    ]
+
+
+def seconds_to_open(page_file: Path) -> dict[str, float]:
+    """The median wall time from navigation to each stage, each time in a fresh browser profile."""
+    seconds: dict[str, list[float]] = {stage: [] for stage in (*STAGES, IN_CPU)}
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        for _ in range(OPENINGS):
+            page = browser.new_page()
+            clock = page.context.new_cdp_session(page)
+            clock.send("Performance.enable", {"timeDomain": "threadTicks"})
+            page.goto(page_file.as_uri(), wait_until="commit")
+            for stage, reached in STAGES.items():
+                elapsed = page.wait_for_function(f"{reached} && performance.now()", timeout=120_000)
+                seconds[stage].append(elapsed.json_value() / 1000)
+            spent = {each["name"]: each["value"] for each in clock.send("Performance.getMetrics")["metrics"]}
+            seconds[IN_CPU].append(spent["ProcessTime"])
+            page.close()
+    return {stage: statistics.median(each) for stage, each in seconds.items()}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data_dir", type=Path)
+    parser.add_argument("--scans", type=int, default=5000)
+    args = parser.parse_args()
+    records = study(args.data_dir, args.scans)
+    verdicts = judge(records, ADULT, None, None)
+    sections = site_effect_sections(records, verdicts, None)
+    with tempfile.TemporaryDirectory() as folder:
+        out_dir = Path(folder)
+        for record in records:  # without pictures or metrics, which lie past the head that is read
+            write_scan_page(out_dir, record, verdicts[record.name], None, (), {})
+        started = time.process_time()
+        for record in records:
+            refresh_verdict(out_dir, record, verdicts[record.name])
+        refreshed = time.process_time()
+        write_group_page(out_dir, "T1w", records, verdicts, ADULT.metrics, sections, (), "")
+        page = out_dir / "group_T1w.html"
+        print(f"checking {args.scans} pages' verdicts: {refreshed - started:.1f} CPU s")
+        print(f"writing the group page: {time.process_time() - refreshed:.1f} CPU s")
+        print(f"its size: {page.stat().st_size / 1e6:.1f} MB")
+        for stage, seconds in seconds_to_open(page).items():
+            print(f"until {stage}: {seconds:.1f} s")
+
+
+if __name__ == "__main__":
+    main()
