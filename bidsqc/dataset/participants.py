@@ -2,7 +2,8 @@
 
 import logging
 import re
-from collections import defaultdict
+import unicodedata
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -70,9 +71,14 @@ def loose_label(label: str) -> str:
 
 
 def spell_alike(names: Iterable[str]) -> list[str]:
-    """Names that differ only in letter case, all in the spelling that came first."""
-    first: dict[str, str] = {}
-    return [first.setdefault(name.casefold(), name) for name in names]
+    """Names that differ only in letter case, spacing or a last full stop, in their commonest spelling."""
+    names = list(names)
+    usual: dict[str, str] = {}
+    spelled = {}
+    for name, _ in Counter(names).most_common():
+        key = " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
+        spelled[name] = usual.setdefault(key, name)
+    return [spelled[name] for name in names]
 
 
 def some_of(names: Iterable[str], separator: str = ", ", most: int = 10) -> str:
