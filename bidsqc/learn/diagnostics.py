@@ -28,13 +28,12 @@ def baselines(trained: Trained, base: tuple[str, ...]) -> dict[str, tuple[Predic
     """
     study, features = trained.study, trained.plan.features
     base = tuple(name for name in base if name in study.metrics and study.metrics[name].notna().any())
-    typical, single, several = np.zeros(len(study)), [], []
+    single, several = [], []
     for fold in trained.folds:
-        part = study.take(fold.train)
-        typical[fold.test] = np.median(part.rating)
-        ranked = _ranked(part, features)
+        ranked = _ranked(study.take(fold.train), features)
         single.append(_refit(trained, fold, ranked[:1], Recipe("linear")))
         several.append(_refit(trained, fold, base or ranked[:BASE_SIZE], Recipe("extra trees")))
+    typical = np.full(len(study), np.median(study.rating[~study.excluded]))
     nothing = Predictions(np.zeros(len(study)), typical, np.zeros(len(study), dtype=int))
     return {
         "accept_everything": (nothing, []),

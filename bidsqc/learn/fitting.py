@@ -17,6 +17,7 @@ from bidsqc.learn.transformers import DropRedundant, DropSitePredictive, FillAnd
 
 JITTERED_COPIES = 4
 PCA_VARIANCE = 0.95
+WIDTH_BEFORE_GROUP_SCALING = 20  # the usual clipping would flatten a whole site that lies far from the rest
 
 
 @dataclass(frozen=True)
@@ -36,15 +37,16 @@ class Fitter:
 
     def __init__(self, study: Study, features: Sequence[str], plan: Plan) -> None:
         self.study, self.features, self.plan = study, np.array(features), plan
-        raw = study.metrics[list(features)].to_numpy(dtype=float)
-        self.tidy = FillAndClip().fit(raw)
-        self.values = self.tidy.transform(raw)
+        self.raw = study.metrics[list(features)].to_numpy(dtype=float)
+        self.tidy = FillAndClip().fit(self.raw)
+        self.values = self.tidy.transform(self.raw)
         self.target = study.rating if plan.task == "regression" else study.excluded.astype(int)
         self._selections: dict[tuple[float | None, bool, bool], np.ndarray] = {}
 
     def fit(self, recipe: Recipe, trees: int) -> Fitted:
         kept = self._select(recipe.max_correlation, recipe.drop_site_predictive, recipe.winnow)
-        values, copies = self.values[:, kept], JITTERED_COPIES if recipe.jitter else 1
+        tidy = FillAndClip(WIDTH_BEFORE_GROUP_SCALING).fit(self.raw) if recipe.scaled_by else self.tidy
+        values, copies = tidy.transform(self.raw)[:, kept], JITTERED_COPIES if recipe.jitter else 1
         centre, spread = np.zeros(len(kept)), np.ones(len(kept))
         scaler = GroupScaler(robust=recipe.scaling == "robust").fit(values)
         if recipe.jitter:
@@ -58,7 +60,7 @@ class Fitter:
             pca = PCA(PCA_VARIANCE, svd_solver="full").fit(values)
             projection, projection_centre, values = pca.components_.T, pca.mean_, pca.transform(values)
         model = as_sum(self._learn(recipe, values, trees, copies), values.shape[1])
-        tidying = (self.tidy.fill_[kept], self.tidy.low_[kept], self.tidy.high_[kept])
+        tidying = (tidy.fill_[kept], tidy.low_[kept], tidy.high_[kept])
         arrays = Arrays(*tidying, centre, spread, projection, projection_centre, **model.arrays())
         predictor = Predictor(arrays, model.logistic, recipe.scaling if recipe.scaled_by else None)
         return Fitted(recipe, tuple(self.features[kept].tolist()), predictor)

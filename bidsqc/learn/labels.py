@@ -50,7 +50,8 @@ class _Source:
 
 def read_labels(table: MetricTable, options: LabelOptions) -> Labels:
     """A scan's ratings in files replace those in the table, and revised ones replace both."""
-    files = options.files or ([] if options.columns else _beside(table.path))
+    elsewhere = list(options.columns) == ["rating"] and "rating" not in table.cells
+    files = options.files or (_beside(table.path) if elsewhere or not options.columns else [])
     in_table = [name for name in options.columns if not files or column_name(name) in table.cells]
     in_files = [name for name in options.columns if name not in in_table]
     columns = _rating_columns(table.cells, in_table, table.path)
@@ -62,7 +63,8 @@ def read_labels(table: MetricTable, options: LabelOptions) -> Labels:
     sources = [source for source in (*own, *rated, *revised) if len(source.ratings)]
     if not sources:
         raise DataError(
-            f"There are no ratings for {table.path}. Name their columns with --label or their file "
+            f"There are no ratings in {' or '.join(map(str, [table.path, *files]))}. "
+            "Name their columns with --label or their file "
             "with --ratings, or rate scans with `bidsqc rate`."
         )
     scale = sources[0].scale
@@ -158,7 +160,7 @@ def _guess_scale(values: pd.Series, zero_to_four: bool, exclude_below: float | N
     raise DataError(
         f"The ratings in {path} are all {' or '.join(f'{value:g}' for value in sorted(set(values))[:3])}"
         f"{', a single class' if lowest == highest else ''}, which does not tell their scale. Give --scale "
-        "(three for -1/0/1), or --exclude-below 1 if 0 means exclude and 1 accept."
+        "(on three, which is -1/0/1, none is exclude), or --exclude-below 1 if 0 is exclude and 1 accept."
     )
 
 
@@ -183,6 +185,9 @@ def _in_order_of_precedence(
         unmatched |= set(level["bids_name"][scans.isna()])
         level = level.assign(bids_name=scans, rater=spell_alike(level["rater"])).dropna()
         ratings = pd.concat([ratings[~ratings["bids_name"].isin(level["bids_name"])], level])
+    if (again := ratings.duplicated(["bids_name", "rater"])).any():
+        names = some_of(ratings["bids_name"][again].unique())
+        logger.warning("One rater has several ratings of %s. The last one counts.", names)
     ratings = ratings.drop_duplicates(["bids_name", "rater"], keep="last").astype({"rating": np.float64})
     return ratings.reset_index(drop=True), sorted(unmatched)
 

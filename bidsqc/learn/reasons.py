@@ -1,5 +1,6 @@
 """Why a model doubts a scan, in words that tell a person what to look for."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -40,6 +41,14 @@ PLAIN_WORDS = {
     (FWHM_MM, True): BLURRED,
     ("inu_range", True): "brightness drifts across the brain",
     ("motion_score", True): "the image shows signs of head motion",
+    ("slice_dropout", True): "slices lost their signal",
+    ("slice_displacement", True): "slices are displaced from one another",
+    ("fov_cut", True): "the field of view cuts the brain",
+    ("edge_sharpness", False): "the slices are blurred",
+    ("relative_noise", True): "the slices are noisy",
+    ("shading", True): "brightness drifts across the brain",
+    ("sim_slice_quality", False): "many slices are dark, blurred or displaced",
+    ("sim_stack_quality", False): "the stack as a whole looks damaged",
 }
 
 
@@ -48,8 +57,8 @@ def finding(name: str, too_high: bool, metrics: Mapping[str, Metric]) -> str:
         return PLAIN_WORDS[name, too_high]
     if name not in metrics:
         return f"{name} is {'high' if too_high else 'low'}"
-    meaning = metrics[name].meaning.split(". ")[0].rstrip(".")
-    return f'{"high" if too_high else "low"} "{meaning}"'
+    meaning = re.split(r"[.;] ", metrics[name].meaning)[0].rstrip(".")
+    return f"{meaning[:1].lower()}{meaning[1:]} is {'high' if too_high else 'low'}"
 
 
 def weakest_metrics(

@@ -22,7 +22,7 @@ from bidsqc.learn.site_effects import BANDS, Scans, sections_of
 from bidsqc.learn.training import Trained
 from bidsqc.reports.page import Section, write_page
 
-MOST_LISTED = 15
+MOST_LISTED = 10
 BASELINE_NAMES = {
     "accept_everything": "accept everything",
     "best_single_metric": "best single metric",
@@ -81,7 +81,7 @@ def _intro(trained: Trained, table: MetricTable, labels: Labels) -> str:
 def _scores_table(heading: str, rows: Mapping[str, Evaluation]) -> pd.DataFrame:
     def cell(scores: Evaluation, name: str) -> str | None:
         low, high = scores["intervals"][name]
-        return None if math.isnan(scores[name]) else f"{scores[name]:.2f} ({low:.2f}\u00a0to\u00a0{high:.2f})"
+        return None if math.isnan(scores[name]) else f"{scores[name]:.2f} ({low:.2f}\u2013{high:.2f})"
 
     return pd.DataFrame(
         {heading: label} | {title: cell(scores, name) for name, title in SCORE_NAMES.items()}
@@ -94,7 +94,7 @@ def _performance(evaluation: Evaluation) -> Section:
     rows = {"this model": evaluation} | {BASELINE_NAMES[name]: scores for name, scores in baselines.items()}
     text = (
         "With 95% intervals from resampling subjects. F1, accuracy, sensitivity and specificity count a scan "
-        "as excluded from a p_exclude of 0.5. MAE and Spearman compare the predicted with the mean rating.\n\n"
+        "as excluded from a p_exclude of 0.5. MAE and Spearman compare predicted and mean ratings.\n\n"
         f"The best single metric of each fold: {some_of(baselines['best_single_metric']['metrics'])}. "
         f"The base features: {some_of(baselines['base_features']['metrics'])}."
     )
@@ -113,8 +113,8 @@ def _verdicts(evaluation: Evaluation) -> Section:
     ]
     text = (
         f"A scan goes to review from a p_exclude of {review:.2f}, and is excluded from {exclude:.2f}. These "
-        "thresholds were set on these held-out predictions, so that at least 90% of the excluded scans are "
-        "not accepted and at most 5% of the accepted ones are excluded."
+        "thresholds were set on these held-out predictions, so that at least 90% of the excluded scans "
+        "are not accepted and at most 5% of the accepted ones are excluded."
     )
     return Section("Verdicts", text, [pd.DataFrame(rows)])
 
@@ -163,7 +163,7 @@ def _features(trained: Trained) -> list[Section]:
     matrix = diagnostics.correlations(trained)
     text = (
         "The held-out AUC that is lost when a metric is shuffled among the scans. Metrics that correlate "
-        f"above {diagnostics.CORRELATED} are shuffled together, since each would otherwise cover for the other."
+        f"above {diagnostics.CORRELATED} are shuffled together, since one can cover for another."
     )
     return [
         Section(
@@ -178,7 +178,7 @@ def _to_rate_again(again: pd.DataFrame) -> Section:
     counts = [f"{sum(f'{kind}:' in reason for reason in again['reason'])} {kind}" for kind in kinds]
     text = (
         f"rate_again.tsv lists {len(again)} scans: {', '.join(counts)}. "
-        "Rate them again with `bidsqc rate`, or add a rating column to the file and give it as --revised. "
+        "Rate them with bidsqc rate, or add a rating column to the file and give it as --revised. "
         "The new ratings replace the old ones at the next training."
     )
     return Section("Scans to rate again", text, [again.head(MOST_LISTED)] if len(again) else [])

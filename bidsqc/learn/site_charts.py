@@ -46,8 +46,13 @@ def _panels(titles: Sequence[str], columns: int, row_height: int) -> go.Figure:
     rows = math.ceil(len(titles) / columns)
     spacing = {"horizontal_spacing": 0.03, "vertical_spacing": 0.16 / rows}
     figure = make_subplots(rows, columns, subplot_titles=titles, **spacing).update_annotations(font_size=12)
+    margin = {"l": 16, "r": 16, "b": 16, "t": 70}
     frame = {"showticklabels": False, "showgrid": False, "zeroline": False, "showline": True, "mirror": True}
-    return figure.update_xaxes(frame).update_yaxes(frame).update_layout(height=rows * row_height + 120)
+    return (
+        figure.update_xaxes(frame)
+        .update_yaxes(frame)
+        .update_layout(height=rows * row_height + 90, margin=margin)
+    )
 
 
 def _points(

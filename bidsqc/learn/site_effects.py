@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.manifold import TSNE
 from sklearn.model_selection import GroupKFold, cross_val_predict
+from sklearn.neighbors import KNeighborsClassifier
 
 from bidsqc.core.record import Record, Verdict
 from bidsqc.learn import site_charts
@@ -76,7 +76,7 @@ def sections_of(scans: Scans, ratings: pd.DataFrame | None, scale: Scale) -> lis
     text = (
         "Each point is a scan, placed by t-SNE so that scans with like metrics lie together. Clusters of one "
         "site mean that the metrics tell scanners apart, so a threshold from one site may not suit another. "
-        f"The table says how well a forest names the site of scans that it has not seen.{sampled}\n\n"
+        f"The table says how well a scan's nearest neighbours name its site.{sampled}\n\n"
         f"Removed as site-predictive: {', '.join(metrics.columns[~kept]) or 'none'}."
     )
     charts = [
@@ -102,9 +102,10 @@ def four_views(values: np.ndarray, sites: np.ndarray, kept: np.ndarray) -> dict[
 
 def site_accuracy(values: np.ndarray, sites: np.ndarray, subjects: np.ndarray) -> float:
     """The mean over sites of the share of their scans that is put in the right one."""
-    forest = ExtraTreesClassifier(30, random_state=0)
+    # Trees would cheat: scaling by site turns tied values into a signature of the site.
+    neighbours = KNeighborsClassifier(5, weights="distance")
     folds = GroupKFold(FOLDS, shuffle=True, random_state=0)
-    right = cross_val_predict(forest, values, sites, groups=subjects, cv=folds) == sites
+    right = cross_val_predict(neighbours, values, sites, groups=subjects, cv=folds) == sites
     return float(np.mean([right[rows].mean() for rows in rows_by_group(sites)]))
 
 

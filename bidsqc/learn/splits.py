@@ -8,6 +8,7 @@ from bidsqc.learn.study import Plan, Study
 
 OUTER_FOLDS = 5
 INNER_FOLDS = 4
+MIN_SITES_FOR_INNER = 8  # among fewer, one odd site would decide the choice and spoil the calibration
 
 Split = tuple[np.ndarray, np.ndarray]  # training rows, test rows
 
@@ -20,9 +21,8 @@ def outer_splits(study: Study, plan: Plan) -> list[Split]:
 
 def inner_splits(study: Study, plan: Plan) -> list[Split]:
     """By site too, where the outer ones are and enough sites are left. None for a single subject."""
-    sites = len(set(study.sites))
-    if plan.cv == "site" and sites >= 3:
-        folds = GroupKFold(min(INNER_FOLDS, sites)).split(study.rating, groups=study.sites)
+    if plan.cv == "site" and len(set(study.sites)) >= MIN_SITES_FOR_INNER:
+        folds = GroupKFold(INNER_FOLDS).split(study.rating, groups=study.sites)
         splits = _splits(study, [test for _, test in folds])
     else:
         splits = _splits(study, _subject_folds(study, INNER_FOLDS, plan.seed))

@@ -10,22 +10,25 @@ from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from bidsqc.learn.predictor import IQR_PER_SD, centre_and_spread, scale_groups
+from bidsqc.learn.predictor import centre_and_spread, scale_groups
 
 
 class FillAndClip(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
-    """Fill gaps with the median, and clip at `width` robust SDs: published tables hold values like 3e15."""
+    """Fill gaps with the median, and clip wild values, which would sway a linear model at a new site.
 
-    def __init__(self, width: float = 6.0) -> None:
+    Each side is clipped at `width` times its decile's distance from the median: 3 SDs for a normal metric.
+    """
+
+    def __init__(self, width: float = 2.3) -> None:
         self.width = width
 
     def fit(self, X: Any, y: Any = None) -> Self:
         X = validate_data(self, X, dtype=np.float64, ensure_all_finite="allow-nan")
         X = np.where(np.isnan(X).all(axis=0), 0, X)
-        least, lower, self.fill_, upper, most = np.nanpercentile(X, [0, 25, 50, 75, 100], axis=0)
-        reach = self.width * (upper - lower) / IQR_PER_SD
-        self.low_ = np.where(reach > 0, self.fill_ - reach, least)
-        self.high_ = np.where(reach > 0, self.fill_ + reach, most)
+        least, lower, median, upper, most = np.nanpercentile(X, [0, 10, 50, 90, 100], axis=0)
+        self.fill_ = median
+        self.low_ = np.where(lower < median, median - self.width * (median - lower), least)
+        self.high_ = np.where(upper > median, median + self.width * (upper - median), most)
         return self
 
     def transform(self, X: Any) -> np.ndarray:

@@ -128,7 +128,7 @@ def _by_model(records: Sequence[Record], model: Model, metrics: Mapping[str, Met
 
 
 def _decide(p_exclude: float, model: Model) -> tuple[Decision, str]:
-    odds = f"({p_exclude:.0%} likely to be excluded by a rater)"
+    odds = f"(p_exclude {p_exclude:.2f})"
     if p_exclude >= model.about.exclude_from:
         return "exclude", f"its metrics are like those of excluded scans {odds}"
     if p_exclude >= model.about.review_from:

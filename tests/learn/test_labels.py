@@ -1,0 +1,130 @@
+import datetime
+
+import pandas as pd
+import pytest
+
+from bidsqc.core.errors import DataError
+from bidsqc.dataset.rating import Rating, save_rating
+from bidsqc.learn.agreement import agreement
+from bidsqc.learn.assembly import assemble, choose_features
+from bidsqc.learn.labels import LabelOptions, read_labels
+from bidsqc.learn.metric_table import read_metric_table
+from bidsqc.workflows.profiles import load_profile
+from tests.learn.studies import ABIDE, simulated_table, write
+
+NAMES = [f"sub-0{number}_run-1_T1w" for number in range(1, 5)]
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(columns=None, doubtful="middle", **options):
+        scans = simulated_table(subjects=4, runs=1).drop(columns="rating").assign(**(columns or {}))
+        table = read_metric_table(write(tmp_path / "group_T1w.tsv", scans), load_profile)
+        return assemble(table, read_labels(table, LabelOptions(**options)), doubtful)
+
+    return read
+
+
+@pytest.mark.parametrize(
+    ("ratings", "options", "scale", "excluded"),
+    [
+        ([-1, 0, 1, 1], {}, "-1/0/1", [1, 0, 0, 0]),
+        (["Exclude", "doubtful", "ACCEPT", "accept"], {}, "-1/0/1", [1, 0, 0, 0]),
+        ([1, 1.45, 1.5, 4], {}, "1 to 4", [1, 1, 0, 0]),
+        ([0, 0.95, 1, 4], {}, "0 to 4", [1, 1, 0, 0]),
+        (["0,5", "0,95", "1", "3,5"], {}, "0 to 4", [1, 1, 0, 0]),
+        ([0, 0.95, 1, 4], {"exclude_below": 2}, "0 to 4", [1, 1, 1, 0]),
+        ([0, 0, 1, 1], {"exclude_below": 1}, "0 to 1", [1, 1, 0, 0]),
+        ([1, 4, 5, 10], {"exclude_below": 5}, "1 to 10", [1, 1, 0, 0]),
+    ],
+)
+def test_scales(read, ratings, options, scale, excluded):
+    study = read({"rater_1": ratings}, **options)
+    assert (study.scale.name, study.excluded.tolist()) == (scale, excluded)
+
+
+@pytest.mark.parametrize(
+    ("ratings", "message"),
+    [
+        ([0, 1, 1, 0], "all 0 or 1, which does not tell their scale"),
+        ([1, 1, 1, 1], "a single class"),
+        ([0, 2, 3, 35], "line 5, column rater_1: 35 is not on the scale 0 to 4"),
+        ([0, 2, 3, -1], "line 5, column rater_1: -1 is not on the scale 0 to 4"),
+        ([0, 2, "fine", 1], 'line 4, column rater_1: "fine" is not a number'),
+        (["accept", 0.5, 3, 2], "is not on the scale -1/0/1"),
+        ([None] * 4, "no ratings"),
+    ],
+)
+def test_ratings_that_could_be_misread_are_refused(read, ratings, message):
+    with pytest.raises(DataError, match=message):
+        read({"rater_1": ratings})
+
+
+@pytest.mark.parametrize(
+    ("policy", "means"),
+    [("middle", [-0.5, 0, 1]), ("accept", [0, 1, 1]), ("exclude", [-1, -1, 1]), ("drop", [-1, 1])],
+)
+def test_doubtful_policies_apply_to_each_rating_before_the_mean(read, policy, means):
+    columns = {"rater_1": [-1, 0, None, None], "rater_2": [0, None, 1, None]}
+    assert read(columns, policy).rating.tolist() == means
+
+
+def test_a_ratings_table_as_a_spreadsheet_saves_it(read, tmp_path, caplog):
+    path = tmp_path / "ratings.csv"
+    path.write_text(
+        "\ufeffOur ratings;;\r\n;;\r\nBIDS name;Rater;Rating\r\n"
+        f"{NAMES[0]}.nii.gz;Ann;0,5\r\n{NAMES[0].upper()};Bo;1,5\r\n"
+        "2;Ann;1\r\nsub-02;ann;3\r\nsub-03_run-01_T1w;Ann;\r\nsub-77_T1w;Ann;2\r\n"
+    )
+    study = read(files=[path])
+    assert dict(zip(study.names, study.rating, strict=True)) == {NAMES[0]: 1.0, NAMES[1]: 3.0}
+    assert "match no scan in group_T1w.tsv: sub-77_T1w" in caplog.text
+
+
+def test_ratings_that_all_match_no_scan_are_named(read, tmp_path):
+    path = write(tmp_path / "r.tsv", pd.DataFrame({"bids_name": ["sub-x_T1w"], "rating": [2]}))
+    with pytest.raises(DataError, match=f"sub-x_T1w. Its scans are named like {NAMES[0]}"):
+        read(files=[path])
+
+
+def test_a_subjects_rating_is_not_guessed_onto_one_of_its_scans(read, tmp_path):
+    path = write(tmp_path / "r.tsv", pd.DataFrame({"participant_id": ["sub-01"], "rating": [2]}))
+    with pytest.raises(DataError, match="could be for sub-01_run-1_T1w or sub-01_run-2_T1w"):
+        read({"bids_name": [NAMES[0], "sub-01_run-2_T1w", *NAMES[2:]]}, files=[path])
+
+
+def test_revised_ratings_replace_earlier_ones_across_scales(read, tmp_path):
+    revised = write(tmp_path / "again.tsv", pd.DataFrame({"bids_name": NAMES[:3], "rating": [4, 0, None]}))
+    for option in ("files", "revised"):
+        study = read({"rater_1": [-1, 0, 1, 1], "rater_2": [-1, 1, 1, 0]}, **{option: [revised]})
+        assert study.rating.tolist() == [1, -1, 1, 0.5]
+
+
+def test_the_ratings_folder_beside_the_table_is_read_and_rating_again_takes_precedence(read, tmp_path):
+    given = [
+        (0, "A", 0.5, None),
+        (0, "B", 1.5, None),
+        (0, "A", 2.5, None),
+        (1, "A", 3, None),
+        (1, "C", 0, "again"),
+    ]
+    for minute, (scan, rater, rating, queue) in enumerate(given):
+        when = datetime.datetime(2025, 1, 1, 9, minute, tzinfo=datetime.UTC)
+        save_rating(
+            tmp_path / "ratings",
+            Rating(bids_name=NAMES[scan], rater=rater, rating=rating, queue=queue, rated_at=when),
+        )
+    assert read().rating.tolist() == [2, 0]
+
+
+def test_abide_is_read_as_the_papers_describe_it():
+    table = read_metric_table(ABIDE, load_profile)
+    labels = read_labels(table, LabelOptions())
+    study = assemble(table, labels)
+    assert (len(study), study.excluded.sum(), len(set(study.sites))) == (1101, 176, 17)
+    first_two = agreement(labels.ratings, labels.scale).iloc[0]
+    assert (first_two["scans"], first_two["kappa"]) == (99, pytest.approx(0.51, abs=0.03))
+    comparable = {metric.name for metric in load_profile("adult").metrics if metric.comparable}
+    features = set(choose_features(table, labels, study))
+    assert {"cjv", "snr_wm"} <= features <= comparable - {"size_x", "spacing_x"}
+    assert study.metrics["summary_bg_stdv"].isna().sum() == 102  # MRIQC's stand-ins for no air
