@@ -7,7 +7,8 @@ import pandas as pd
 
 from bidsqc.dataset.files import write_text
 
-FORMULA_START = re.compile(r"\s*[=+\-@]")
+# A cell that already has apostrophes there gets one more, so that a reader can always strip one.
+FORMULA_START = re.compile(r"'*\s*[=+\-@]")
 
 
 def tsv_text(table: pd.DataFrame) -> str:
