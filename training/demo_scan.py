@@ -25,7 +25,7 @@ def main() -> None:
     parser.add_argument("data_dir", type=Path)
     image = read_image(parser.parse_args().data_dir / "adult/sub-myconnectome/anat" / NAME).volume.to_ras()
     template = load_template(None)
-    found = locate(image, None, template, "cpu")
+    found = locate(image, "T1w", None, template, "cpu")
     x, y, z = standard_positions(found.fit, template, image.data.shape, image.spacing)
     face = ((y > 30) & (z < 0)) | ((y > -5) & (z < -45))
     ears = (np.abs(x) > 74) & (y > -65) & (z < -16)

@@ -5,7 +5,7 @@ needs ten seconds for that even on a coarse grid. On a regular grid the same fit
 small matrix products; the tests hold this version to SimpleITK's result.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from scipy.interpolate import BSpline
@@ -17,26 +17,56 @@ GRID_MM = 6.0
 # On meshes of 1, 2, 4 and 8 spline cells across the field of view. The finest is stopped early:
 # left to run, it flattens the tissues' own variation more than the published values show.
 ITERATIONS = (50, 50, 50, 8)
+WHITE_SLOPE = (0.055, 0.08)  # the SD of the log field left in white matter, from none taken out to all
+MIN_WHITE_SAMPLES = 200
 BINS = 200
 FFT_LENGTH = 512
 BLUR_FWHM = 0.15  # of the histogram of log intensities, by the field
 WIENER_NOISE = 0.01
 
 
-def bias_field(image: Volume) -> np.ndarray:
-    """The field, on a coarse grid over the same field of view."""
-    shape, _ = coarse_grid(image.data.shape, image.spacing, GRID_MM)
-    samples = resize_mask(image.data, shape).astype(np.float64)
-    usable = samples > 1e-4 * np.quantile(np.abs(samples), 0.99)
-    if np.count_nonzero(usable) < 2 or np.ptp(samples[usable]) == 0:
-        return np.ones(shape, np.float32)
-    return np.exp(n4_log_field(samples, usable)).astype(np.float32)
+def bias_grid(image: Volume) -> tuple[list[int], np.ndarray]:
+    return coarse_grid(image.data.shape, image.spacing, GRID_MM)
 
 
-def n4_log_field(samples: np.ndarray, usable: np.ndarray, schedule: Sequence[int] = ITERATIONS) -> np.ndarray:
+def bias_field(image: Volume, usable: np.ndarray, white: np.ndarray) -> np.ndarray:
+    """The field on `bias_grid`, from the `usable` voxels. `white` is where the template has white matter."""
+    samples = resize_mask(image.data, usable.shape).astype(np.float64)
+    usable = usable & (samples > 1e-4 * np.quantile(samples, 0.99))
+    field = n4_log_field(samples, usable, ITERATIONS)
+    # Under the steep field of an unnormalised array coil, N4 settles on taking dim white matter for grey.
+    # What the white matter's slopes then show is taken out too; lesser slopes stay, as they did in 2017.
+    white = white & usable
+    if np.count_nonzero(white) > MIN_WHITE_SAMPLES:
+        left = _fit_field(samples / np.exp(field), white, (20, 20, 20), _off_median)
+        low, high = WHITE_SLOPE
+        if share := np.clip((left[white].std() - low) / (high - low), 0, 1):
+            left += _fit_field(samples / np.exp(field + left), white, (0, 0, 40, 5), _off_median)
+            left += n4_log_field(samples / np.exp(field + left), usable, (0, 0, 0, 20))
+            field += share * left
+    return np.exp(field).astype(np.float32)
+
+
+def n4_log_field(samples: np.ndarray, usable: np.ndarray, schedule: Sequence[int]) -> np.ndarray:
+    return _fit_field(samples, usable, schedule, lambda logs: logs - _sharpened(logs))
+
+
+def _off_median(logs: np.ndarray) -> np.ndarray:
+    return np.clip(logs - np.median(logs), -0.1, 0.1)
+
+
+def _fit_field(
+    samples: np.ndarray,
+    usable: np.ndarray,
+    schedule: Sequence[int],
+    excess: Callable[[np.ndarray], np.ndarray],
+) -> np.ndarray:
+    """Add up splines fitted to the `excess` of the log intensities, on ever finer meshes."""
     index = np.flatnonzero(usable)
     logs = np.log(samples.take(index))
     field, residual = np.zeros(samples.shape), np.zeros(samples.shape)
+    if not index.size or np.ptp(logs) < 1e-6:
+        return field
     for level, iterations in enumerate(schedule):
         # The scattered-data approximation of Lee et al. 1997, one axis at a time.
         bases = [_basis(length, 2**level) for length in samples.shape]
@@ -44,8 +74,7 @@ def n4_log_field(samples: np.ndarray, usable: np.ndarray, schedule: Sequence[int
         weight = _along_each_axis([(basis**2).T for basis in bases], usable.astype(np.float64))
         weight[weight == 0] = np.inf
         for _ in range(iterations):
-            corrected = logs - field.take(index)
-            residual.ravel()[index] = corrected - _sharpened(corrected)
+            residual.ravel()[index] = excess(logs - field.take(index))
             field += _along_each_axis(bases, _along_each_axis(spread, residual) / weight)
     return field
 

@@ -9,7 +9,9 @@ from bidsqc.adult.grids import coarse_grid, neighbours, resize
 
 ACROSS_MM = 4.0
 MIN_SHIFT_MM = 20.0  # below this, the glow around the scalp resembles the scalp
-MIN_RESEMBLANCE = 0.35
+PEAK_MM = 8.0
+MIN_PEAK = 0.1
+MIN_RESEMBLANCE = 0.3
 MIN_STRENGTH = 0.02
 
 
@@ -44,16 +46,18 @@ def _best_shift(image: np.ndarray, air: np.ndarray, spacing: np.ndarray, axis: i
         match += _correlate(edges * in_air, edges, axis)
         power += _correlate(in_air.astype(np.float32), edges**2, axis)
         total += np.square(edges[in_air]).sum(dtype=np.float64)
-    shifts = np.arange(length)
-    # A shift that brings little of the head into the air has nothing to show.
-    telling = (np.minimum(shifts, length - shifts) * spacing[axis] >= MIN_SHIFT_MM) & (
-        power > 0.05 * power.max()
-    )
-    if total == 0 or not telling.any():
+    if total == 0:
         return Ghost(axis, 0.0, 0.0, 0.0)
-    resemblance = match[telling] / np.sqrt(power[telling] * total)
-    best = shifts[telling][resemblance.argmax()]
-    return Ghost(axis, best / length, match[best] / power[best], resemblance.max())
+    # A shift that brings little of the head into the air has nothing to show.
+    power = np.maximum(power, 0.05 * power.max())
+    correlation = match / np.sqrt(power * total)
+    # A copy matches at one shift alone, whereas the glow around a blurred head matches over a range.
+    width = max(round(PEAK_MM / spacing[axis]), 1)
+    peak = correlation - np.maximum(np.roll(correlation, width), np.roll(correlation, -width))
+    shifts = np.arange(length)
+    correlation *= (peak > MIN_PEAK) & (np.minimum(shifts, length - shifts) * spacing[axis] >= MIN_SHIFT_MM)
+    best = correlation.argmax()
+    return Ghost(axis, best / length, match[best] / power[best], correlation[best])
 
 
 def _correlate(fixed: np.ndarray, moved: np.ndarray, axis: int) -> np.ndarray:

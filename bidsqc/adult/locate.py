@@ -1,15 +1,18 @@
 """Finding the brain and how it lies, and refusing what is not one."""
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from nibabel.affines import from_matvec
+from nibabel.affines import apply_affine
 from scipy import linalg
 
 from bidsqc.adult import grids
 from bidsqc.adult.background import Surroundings, survey
-from bidsqc.adult.brain_mask import find_brain
-from bidsqc.adult.registration import Fit, Registration, merit
+from bidsqc.adult.brain_mask import NO_BRAIN_ADVICE, find_brain, find_posed_brain
+from bidsqc.adult.pose import likely_poses
+from bidsqc.adult.registration import Fit, Registration
 from bidsqc.adult.template import Template
 from bidsqc.core.errors import DataError, NoBrainFound
 from bidsqc.core.settings import Device
@@ -18,12 +21,15 @@ from bidsqc.core.volume import Volume
 BRAIN_ML = (100.0, 3000.0)  # what a mask may hold; a slab holds only part of a brain
 SIZES = (0.3, 1.7)  # of the whole brain, relative to the template's
 SURE_LIKENESS = 0.5  # no wrong orientation fits this well
+SURE_OVERLAP = 0.945
 MIN_LIKENESS = 0.25
 MIN_OVERLAP = 0.88
-TURNED_DEGREES = 55.0
-HINT = (
-    "If it is a fetal stack, use `--profile fetal`; otherwise check the file, or give a mask with `--masks`."
-)
+POSES_TRIED = 2
+CLEAR_GAIN = 0.05  # in merit, before a later candidate displaces an earlier one
+TURNED_DEGREES = 60.0
+CUT_MM2 = 700.0  # of brain in an outermost slice; a slice that only grazes it holds less
+CUT_SHARE = 0.001  # of the template's brain, where the scan has no data
+MASK_ADVICE = "Check that it belongs to this scan; for a fetal stack, use `--profile fetal`."
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,58 +39,79 @@ class Located:
     fit: Fit
 
     @property
+    def merit(self) -> float:
+        return self.fit.overlap + self.fit.likeness
+
+    @property
+    def brain_shaped(self) -> bool:
+        return SIZES[0] < self.fit.size < SIZES[1] and self.fit.overlap > MIN_OVERLAP
+
+    @property
     def plausible(self) -> bool:
-        fit = self.fit
-        return SIZES[0] < fit.size < SIZES[1] and fit.overlap > MIN_OVERLAP and fit.likeness > MIN_LIKENESS
+        return self.brain_shaped and self.fit.likeness > MIN_LIKENESS
 
     @property
     def sure(self) -> bool:
-        return self.plausible and self.fit.likeness > SURE_LIKENESS
+        return self.plausible and self.fit.likeness > SURE_LIKENESS and self.fit.overlap > SURE_OVERLAP
 
 
-def locate(image: Volume, given: np.ndarray | None, template: Template, device: Device) -> Located:
+def locate(
+    image: Volume, suffix: str, given: np.ndarray | None, template: Template, device: Device
+) -> Located:
     """The brain of an image in RAS order: the user's mask if one is given, or else the network's."""
-    brain = find_brain(image, device) if given is None else given
-    _check_volume(image, brain, given is not None)
-    found, registration = _register(image, brain, template, np.eye(3))
-    if not found.sure:
-        other = registration.fit_any_orientation()
-        if merit(other) > merit(found.fit) + 0.05:
-            found = Located(brain, found.around, other)
-            if given is None and _degrees(other.rotation) > TURNED_DEGREES:
-                # The network only knows upright heads.
-                turned = Volume(image.data, from_matvec(other.rotation.T))
-                upright = turned.to_ras()
-                brain = upright.with_data(find_brain(upright, device)).ordered_like(turned.affine).data
-                _check_volume(image, brain, given=False)
-                found, _ = _register(image, brain, template, other.rotation)
-    if given is None and not found.plausible:
-        raise NoBrainFound(f"No adult brain was found: nothing in the image resembles the template. {HINT}")
-    return found
+    if given is not None:
+        _check_given(image, given)
+    best = None
+    for brain, rotation in _candidates(image, suffix, given, template, device):
+        if _could_be_brain(image, brain):
+            found = _register(image, brain, template, rotation)
+            if found.sure:
+                return found
+            if best is None or found.merit > best.merit + CLEAR_GAIN:
+                best = found
+    if best is not None and best.plausible:
+        return best
+    if given is None:
+        raise NoBrainFound(f"No adult brain was found in the image. {NO_BRAIN_ADVICE}")
+    if best is None or not best.brain_shaped:
+        raise DataError(f"The mask from --masks lacks the size or shape of an adult brain. {MASK_ADVICE}")
+    return best
 
 
-def _check_volume(image: Volume, brain: np.ndarray, given: bool) -> None:
-    millilitres = np.count_nonzero(brain) * image.spacing.prod() / 1000
-    if given and not brain.any():
-        raise DataError("The brain mask from --masks is empty.")
-    if BRAIN_ML[0] < millilitres < BRAIN_ML[1] and 2 * np.count_nonzero(image.data[brain] > 0) > brain.sum():
-        return
-    if given:
+def _candidates(
+    image: Volume, suffix: str, given: np.ndarray | None, template: Template, device: Device
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Masks with the rotation to register them from. Nearly every scan needs only the first."""
+    with contextlib.suppress(NoBrainFound):
+        yield find_brain(image, device) if given is None else given, np.eye(3)
+    for pose in likely_poses(image, template, suffix, POSES_TRIED):
+        yield find_posed_brain(image, pose, device) if given is None else given, pose[:3, :3]
+
+
+def _millilitres(image: Volume, mask: np.ndarray) -> float:
+    return float(np.count_nonzero(mask) * image.spacing.prod() / 1000)
+
+
+def _could_be_brain(image: Volume, mask: np.ndarray) -> bool:
+    return BRAIN_ML[0] < _millilitres(image, mask) < BRAIN_ML[1] and (image.data[mask] > 0).mean() > 0.6
+
+
+def _check_given(image: Volume, mask: np.ndarray) -> None:
+    if not mask.any():
+        raise DataError("The mask from --masks is empty.")
+    if not _could_be_brain(image, mask):
         raise DataError(
-            f"The mask from --masks holds {millilitres:.0f} ml, and does not cover an adult brain."
+            f"The mask from --masks holds {_millilitres(image, mask):.0f} ml, "
+            f"and cannot be this scan's adult brain. {MASK_ADVICE}"
         )
-    raise NoBrainFound(f"No adult brain was found: the likeliest region holds {millilitres:.0f} ml. {HINT}")
 
 
-def _register(
-    image: Volume, brain: np.ndarray, template: Template, rotation: np.ndarray
-) -> tuple[Located, Registration]:
+def _register(image: Volume, brain: np.ndarray, template: Template, rotation: np.ndarray) -> Located:
     around = survey(image, brain)
-    inside = grids.resize(brain, around.small.shape)
     # Around a stripped brain, zeros say where it ends. Elsewhere they hide what was there.
-    hidden = grids.opened((around.zeros > 0.99) & (inside < 0.5)) & (not around.stripped)
-    registration = Registration(around.small, inside, ~hidden, around.spacing, template)
-    return Located(brain, around, registration.fit(rotation)), registration
+    seen = grids.filled(~grids.opened(around.zeros > 0.99)) | around.stripped
+    registration = Registration(around.small, grids.resize(brain, seen.shape), seen, around.spacing, template)
+    return Located(brain, around, registration.fit(rotation))
 
 
 def _degrees(rotation: np.ndarray) -> float:
@@ -95,3 +122,16 @@ def is_turned(image: Volume, fit: Fit) -> bool:
     """Whether the head lies further from the header's axes than anyone can lie in a scanner."""
     header = linalg.polar(image.affine[:3, :3] / image.spacing)[0]
     return _degrees(header @ fit.rotation) > TURNED_DEGREES
+
+
+def is_cut(image: Volume, found: Located, template: Template) -> bool:
+    """Whether the brain runs into the edge of the image, or the template's reaches into zeros."""
+    to_standard = template.to_standard @ np.linalg.inv(found.fit.to_grid)
+    for axis, size in enumerate(found.brain.shape):
+        for end in (0, size - 1):
+            index = np.insert(np.argwhere(found.brain.take(end, axis)), axis, end, axis=1)
+            x, y, z = apply_affine(to_standard, (index + 0.5) * image.spacing).T
+            stem = (np.hypot(x, y + 42) < 22) & (z < -45)  # it leaves every image somewhere
+            if np.count_nonzero(~stem) * image.spacing.prod() / image.spacing[axis] > CUT_MM2:
+                return True
+    return found.fit.unseen > CUT_SHARE

@@ -4,9 +4,9 @@ import numpy as np
 
 from bidsqc.adult import background, formulas, grids, tissues
 from bidsqc.adult.anatomy import Anatomy
-from bidsqc.adult.bias import bias_field
+from bidsqc.adult.bias import bias_field, bias_grid
 from bidsqc.adult.ghosts import find_ghost
-from bidsqc.adult.locate import Located, is_turned, locate
+from bidsqc.adult.locate import Located, is_cut, is_turned, locate
 from bidsqc.adult.registration import priors_at, standard_positions
 from bidsqc.adult.template import Template, load_template
 from bidsqc.core.scan import Scan
@@ -19,9 +19,10 @@ SHOWN_MM = 4.0  # around the brain, even beside the face
 def prepare(scan: Scan, stored: Volume, user_mask: Volume | None, method: Method) -> Anatomy:
     image, shifted = _from_zero(stored.to_ras())
     template = load_template(method.template)
-    found = locate(image, None if user_mask is None else user_mask.to_ras().data > 0, template, method.device)
+    given = None if user_mask is None else user_mask.to_ras().data > 0
+    found = locate(image, scan.suffix, given, template, method.device)
     brain, around = found.brain, found.around
-    bias = bias_field(image)
+    bias = _bias(image, found, template)
     labels, fractions, template_overlap = _segment(image, bias, found, template, guided=scan.suffix != "T1w")
 
     _, y, z = standard_positions(found.fit, template, around.small.shape, around.spacing)
@@ -33,7 +34,7 @@ def prepare(scan: Scan, stored: Volume, user_mask: Volume | None, method: Method
         "skull_stripped": around.stripped,
         "zero_filled_background": not around.stripped and background.is_zero_filled(around, outside),
         "orientation_suspect": is_turned(image, found.fit) or not found.plausible,
-        "brain_cut": found.fit.unseen > 0.002,
+        "brain_cut": is_cut(image, found, template),
         "ghosting": ghost is not None and (ghost.of(head) & (around.distance == 0)).any(),
     }
 
@@ -83,6 +84,14 @@ def _why_no_air(flags: dict[str, bool], synthetic: bool, shifted: bool, voxels: 
         "there is too little air around the head": voxels < background.MIN_AIR_VOXELS,
     }
     return next((reason for reason, holds in reasons.items() if holds), None)
+
+
+def _bias(image: Volume, found: Located, template: Template) -> np.ndarray:
+    shape, spacing = bias_grid(image)
+    white = grids.resize_mask(found.brain, shape)
+    white[white] = priors_at((np.argwhere(white) + 0.5) * spacing, found.fit, template)[2] > 0.7
+    reach_mm = background.SCALP_MM[0] if found.around.synthetic_air else np.inf
+    return bias_field(image, grids.resize_mask(found.around.distance < reach_mm, shape), white)
 
 
 def _segment(

@@ -6,7 +6,6 @@ out, so the template of a cut brain reaches past the cut.
 """
 
 import functools
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -22,12 +21,6 @@ GRID_MM = 4.0
 ROUGH = (7.0, 5, 12)
 FINE = (3.0, 3, 15)
 STIFFNESS = 0.05  # holds the shape of a brain of which little is seen
-RIGHT_ANGLES = [
-    turn
-    for order in itertools.permutations(range(3))
-    for signs in itertools.product((1, -1), repeat=3)
-    if np.linalg.det(turn := np.eye(3)[list(order)] * signs) > 0
-]
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,17 +88,9 @@ class Registration:
 
     def fit(self, rotation: np.ndarray) -> Fit:
         """Fit the template, starting from this rotation."""
-        return self._judge(self._descend(self._rough(rotation), *FINE))
-
-    def fit_any_orientation(self) -> Fit:
-        """The best fit from all 24 ways in which a head can lie along the axes."""
-        rough = sorted((self._judge(self._rough(turn)) for turn in RIGHT_ANGLES), key=merit)
-        return max((self._judge(self._descend(fit.to_grid, *FINE)) for fit in rough[-3:]), key=merit)
-
-    def _rough(self, rotation: np.ndarray) -> np.ndarray:
         linear = rotation * self._scale
-        centre = _points(self._template, *ROUGH[:2]).centre
-        return self._descend(from_matvec(linear, self._centre - linear @ centre), *ROUGH)
+        start = from_matvec(linear, self._centre - linear @ _points(self._template, *ROUGH[:2]).centre)
+        return self._judge(self._descend(self._descend(start, *ROUGH), *FINE))
 
     def _sample(self, to_grid: np.ndarray, points: _Points, blur_mm: float) -> list[np.ndarray]:
         """The image, the mask and how far each point was imaged."""
@@ -148,10 +133,6 @@ class Registration:
             likeness = np.corrcoef(tissues @ _regress(tissues, detail, seen[inside]), detail)[0, 1]
         unseen = 1 - np.average(seen, weights=brain > 0.9)
         return Fit(to_grid, float(overlap), float(likeness), float(unseen))
-
-
-def merit(fit: Fit) -> float:
-    return fit.overlap + fit.likeness
 
 
 def _regress(tissues: np.ndarray, values: np.ndarray, weights: np.ndarray) -> np.ndarray:

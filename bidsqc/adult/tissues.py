@@ -65,6 +65,9 @@ def _classes(
         for _ in range(CLASS_ROUNDS):
             values = logs - residual_bias
             means, variances = (each[:, None] for each in _moments(values, posteriors))
+            if guided:
+                # Left free, grey matter's class widens until it holds the vessels and the rim of the CSF.
+                variances[1:] = variances[1:].min()
             support = CLASS_SMOOTHING * _neighbour_counts(_strongest(posteriors), 3, brain, spacing)
             evidence = -0.5 * ((values - means) ** 2 / variances + np.log(variances))
             posteriors = special.softmax(evidence + support + guidance, axis=0)
