@@ -1,13 +1,11 @@
-"""Rebuild the shipped motion model.
+"""Rebuild the shipped motion model, on a GPU if there is one.
 
-    python -m training.motion pack DATA_DIR heads.npz
-    python -m training.motion fit heads.npz bidsqc/data/motion --seconds 330
-
-`pack` crops the training scans into one small file, so that `fit` can run on a GPU machine without them.
+python -m training.motion pack DATA_DIR WORK_DIR      crop the training scans into one small file
+python -m training.motion simulate WORK_DIR           carries on where it was stopped
+python -m training.motion fit WORK_DIR bidsqc/data/motion
 """
 
 import argparse
-import math
 import random
 import time
 from pathlib import Path
@@ -18,27 +16,27 @@ from torch import Tensor
 from torch.nn import functional
 
 from bidsqc.core.volume import Volume
-from bidsqc.motion.head import Head
-from bidsqc.motion.networks import AXES, OUTPUTS, SEVERITY, SIZE, PlaneNetwork, pool
-from bidsqc.motion.views import SIDE
+from bidsqc.motion.head import Head, fourier_resize
+from bidsqc.motion.networks import AXES, FLOORS, SEVERITY, SIZE, LineNetwork
+from bidsqc.motion.spectra import BANDS, UNSIGNED, line_profiles, mirror_signs
 from bidsqc.motion.weights import save_weights
-from training.motion_samples import PLANES, draw_samples
+from training.motion_samples import draw_samples
 
 # sub-myconnectome and sub-lowres are raw scans that are left out on purpose.
 SUBJECTS = "adi aomic colin forrest mne niivue pet pycortex robex seg3d visualqc".split()  # noqa: SIM905
 FINEST_MM = 0.85
 GREY_LEVELS = 85  # for the brain's mean, which leaves room for the scalp in 8 bits
 AIR_BELOW = 0.12  # of the brain's mean
-PEAK_RATE = 3e-3
-STEPS_PER_HEAD = 2
+SWAPPED_TRUTH = [0, 1, 3, 2, 4, 6, 5, 7]  # when the two orientations change places
+DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
-def pack(data_dir: Path, target: Path) -> None:
+def pack(data_dir: Path, work_dir: Path) -> None:
+    # Imported here, so that the other stages run where only torch and nibabel are installed.
     from scipy import ndimage
 
     from bidsqc.adult.brain_mask import find_brain
     from bidsqc.dataset.nifti import read_image
-    from bidsqc.motion.head import fourier_resize
 
     arrays = {}
     for subject in SUBJECTS:
@@ -54,109 +52,125 @@ def pack(data_dir: Path, target: Path) -> None:
         tissue = ndimage.maximum_filter(brain, 15) | (ndimage.uniform_filter(voxels, 5) > AIR_BELOW)
         arrays[f"{subject}.voxels"] = (voxels * tissue * GREY_LEVELS).round().clip(0, 255).astype(np.uint8)
         arrays[f"{subject}.brain"], arrays[f"{subject}.spacing"] = brain, np.array(head.spacing)
-    np.savez_compressed(target, **arrays)
+    work_dir.mkdir(parents=True, exist_ok=True)
+    np.savez_compressed(work_dir / "heads.npz", **arrays)
 
 
-def unpack(path: Path, device: torch.device) -> list[Head]:
-    with np.load(path) as arrays:
+def unpack(work_dir: Path) -> list[Head]:
+    with np.load(work_dir / "heads.npz") as arrays:
         return [
             Head(
                 torch.from_numpy(arrays[f"{subject}.voxels"]).float() / GREY_LEVELS,
                 torch.from_numpy(arrays[f"{subject}.brain"]),
                 tuple(arrays[f"{subject}.spacing"].tolist()),
-            ).to(device)
+            )
             for subject in SUBJECTS
-            if f"{subject}.voxels" in arrays
         ]
 
 
-class Reservoir:
-    """The latest samples, so that a batch mixes many heads although each draw has only one."""
-
-    def __init__(self, heads: list[Head], batch: int, draws: int) -> None:
-        device = heads[0].voxels.device
-        self.sources = [(head, head.oversampled()) for head in heads]
-        self.batch, self.drawn = batch, 0
-        self.views = torch.empty(batch * draws, 2, PLANES, 2, SIDE, SIDE, dtype=torch.half, device=device)
-        self.targets = torch.empty(batch * draws, OUTPUTS, device=device)
-
-    def refill(self) -> None:
-        start = self.drawn % len(self.views)
-        rows = slice(start, start + self.batch)
-        views, self.targets[rows] = draw_samples(*random.choice(self.sources), self.batch)
-        self.views[rows] = views.nan_to_num()
-        self.drawn += self.batch
-
-    def take(self) -> tuple[Tensor, Tensor]:
-        rows = torch.randint(min(self.drawn, len(self.views)), (self.batch,), device=self.views.device)
-        return self.views[rows].flip([axis for axis in (-1, -2) if random.random() < 0.5]), self.targets[rows]
+def simulate(work_dir: Path, shards: range, batches: int, batch: int, seconds: float) -> None:
+    """Each shard is one variation of one head, and its number is its seed."""
+    started = time.monotonic()
+    heads = [head.to(DEVICE) for head in unpack(work_dir)]
+    for shard in shards:
+        path = work_dir / f"shard-{shard:06d}.npz"
+        if path.exists() or time.monotonic() - started > seconds:
+            continue
+        random.seed(shard)
+        torch.manual_seed(shard)
+        samples = draw_samples(heads[shard % len(heads)], batches, batch)
+        profiles, truth = zip(*((line_profiles(*view), truth) for *view, truth in samples), strict=True)
+        np.savez(path, profiles=torch.cat(profiles).half().cpu().numpy(), truth=torch.cat(truth).numpy())
 
 
-def losses(network: PlaneNetwork, views: Tensor, targets: Tensor) -> Tensor:
-    """Of severity, size and axes; from all planes and, as ABO uses the network, from half of them."""
-    with torch.autocast("cuda", enabled=views.is_cuda):
-        sums, areas = network.trunk.responses(views if views.is_cuda else views.float())
-    halves = [pool(sums[:, :, first::2], areas[:, :, first::2]) for first in (0, 1)]
-    outputs = network.readout(torch.cat([pool(sums, areas), *halves])).view(3, *targets.shape)
-    errors = functional.smooth_l1_loss(
-        outputs, targets.nan_to_num().expand_as(outputs), reduction="none", beta=0.3
-    )
+def read_shards(paths: list[Path]) -> tuple[Tensor, Tensor]:
+    profiles, truth = [], []
+    for path in paths:
+        with np.load(path) as shard:
+            profiles.append(torch.from_numpy(shard["profiles"]).to(DEVICE))
+            truth.append(torch.from_numpy(shard["truth"]))
+    return torch.cat(profiles), (torch.cat(truth) + torch.tensor(FLOORS)).log().to(DEVICE)
+
+
+def mirrored(profiles: Tensor, targets: Tensor, signs: Tensor) -> tuple[Tensor, Tensor]:
+    """Each sample as if the head were mirrored, its orientations swapped or its motion reversed."""
+    along, first, second, motion, swap = torch.randint(2, (5, len(profiles)), device=DEVICE)
+    # The axis across the lines of one orientation is the depth of the other.
+    chosen = torch.stack([signs[along, first, second, motion], signs[along, second, first, motion]], dim=1)
+    profiles, swap = profiles.float() * chosen[..., None], swap.bool()[:, None]
+    swapped = torch.where(swap[..., None, None], profiles.flip(1), profiles)
+    return swapped, torch.where(swap, targets[:, SWAPPED_TRUTH], targets)
+
+
+def losses(outputs: Tensor, targets: Tensor) -> Tensor:
+    """Of severity, size and axes."""
     known = targets.isfinite()
-    errors = (errors[0] / 2 + errors[1:].mean(dim=0) / 2) * known
+    errors = functional.smooth_l1_loss(outputs, targets.nan_to_num(), reduction="none", beta=0.3) * known
     means = errors.sum(dim=0) / known.sum(dim=0).clamp(min=1)
     return torch.stack([means[SEVERITY], means[SIZE], means[AXES].mean()])
 
 
-def fit(heads_file: Path, model_dir: Path, seconds: float, batch: int, draws: int) -> None:
-    """Train until the time is up, with the learning rate following the clock."""
-    random.seed(0)
+def fit(work_dir: Path, model_dir: Path, steps: int, batch: int, held_out: list[str]) -> None:
     torch.manual_seed(0)
-    torch.backends.cudnn.benchmark = True
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    network = PlaneNetwork().to(device, memory_format=torch.channels_last)
-    optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.05, fused=True)
-    scaler = torch.amp.GradScaler(enabled=device.type == "cuda")
-    reservoir = Reservoir(unpack(heads_file, device), batch, draws)
-    started, step, recent = time.monotonic(), 0, []
-    while (done := (time.monotonic() - started) / seconds) < 1:
-        if step % STEPS_PER_HEAD == 0:
-            reservoir.refill()
-        optimiser.param_groups[0]["lr"] = (
-            PEAK_RATE * min((step + 1) / 200, 1) * math.cos(done * math.pi / 2) ** 2
-        )
-        parts = losses(network, *reservoir.take())
+    shards = sorted(work_dir.glob("shard-*.npz"))
+    unseen = [path for path in shards if SUBJECTS[int(path.stem[6:]) % len(SUBJECTS)] in held_out]
+    profiles, targets = read_shards([path for path in shards if path not in unseen])
+    print(f"{len(profiles)} simulated scans", flush=True)
+    network = LineNetwork().to(DEVICE)
+    some = profiles[:: len(profiles) // 2000 + 1].float().flatten(0, 1)
+    network.trunk.mean[: UNSIGNED * BANDS] = some.mean(dim=0)[: UNSIGNED * BANDS]
+    network.trunk.spread[:] = (some - network.trunk.mean).square().mean(dim=0).sqrt() + 1e-3
+    signs = torch.stack([mirror_signs(*each) for each in torch.cartesian_prod(*[torch.tensor([1, -1])] * 4)])
+    signs, weights = signs.view(2, 2, 2, 2, -1).to(DEVICE), torch.tensor([1, 0.7, 0.5], device=DEVICE)
+
+    optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.1, fused=True)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 4e-3, total_steps=steps, pct_start=0.1)
+    recent = []
+    for step in range(1, steps + 1):
+        rows = torch.randint(len(profiles), (batch,), device=DEVICE)
+        inputs, truth = mirrored(profiles[rows], targets[rows], signs)
+        parts = losses(network.train()(inputs), truth)
         optimiser.zero_grad()
-        scaler.scale(parts @ parts.new_tensor([1, 0.7, 0.5])).backward()
-        scaler.unscale_(optimiser)
-        torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
-        scaler.step(optimiser)
-        scaler.update()
-        step += 1
+        (parts @ weights).backward()
+        optimiser.step()
+        schedule.step()
         recent.append(parts.detach())
-        if step % 500 == 0:
-            print(
-                f"{done:.0%}, step {step}: {torch.stack(recent).mean(dim=0).cpu().numpy().round(3)}",
-                flush=True,
-            )
+        if step % max(steps // 5, 1) == 0:
+            print(f"step {step}: losses {torch.stack(recent).mean(dim=0).cpu().numpy().round(3)}", flush=True)
             save_weights(model_dir, network)
             recent = []
     save_weights(model_dir, network)
-    print(f"{step} steps on {reservoir.drawn} simulated scans")
+    if unseen:
+        profiles, targets = read_shards(unseen)
+        with torch.no_grad():
+            outputs = torch.cat([network.eval()(part.float()) for part in profiles.split(256)])
+        print(f"held out: losses {losses(outputs, targets).cpu().numpy().round(3)}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("stage", choices=["pack", "fit"])
-    parser.add_argument("source", type=Path)
-    parser.add_argument("target", type=Path)
-    parser.add_argument("--seconds", type=float, default=330)
-    parser.add_argument("--batch", type=int, default=64)
-    parser.add_argument("--draws", type=int, default=400, help="batches kept in the reservoir, 50 MB each")
+    stages = parser.add_subparsers(dest="stage", required=True)
+    packing, simulating, fitting = (stages.add_parser(name) for name in ("pack", "simulate", "fit"))
+    packing.add_argument("data_dir", type=Path)
+    for stage in (packing, simulating, fitting):
+        stage.add_argument("work_dir", type=Path)
+    simulating.add_argument(
+        "--shards", type=int, nargs="+", default=[400], help="as Python's range takes them"
+    )
+    simulating.add_argument("--batches", type=int, default=24, help="in a shard")
+    simulating.add_argument("--batch", type=int, default=2)
+    simulating.add_argument("--seconds", type=float, default=float("inf"))
+    fitting.add_argument("model_dir", type=Path)
+    fitting.add_argument("--steps", type=int, default=4000)
+    fitting.add_argument("--batch", type=int, default=64)
+    fitting.add_argument("--hold-out", nargs="+", choices=SUBJECTS, default=[], help="to compare designs on")
     args = parser.parse_args()
     if args.stage == "pack":
-        pack(args.source, args.target)
+        pack(args.data_dir, args.work_dir)
+    elif args.stage == "simulate":
+        simulate(args.work_dir, range(*args.shards), args.batches, args.batch, args.seconds)
     else:
-        fit(args.source, args.target, args.seconds, args.batch, args.draws)
+        fit(args.work_dir, args.model_dir, args.steps, args.batch, args.hold_out)
 
 
 if __name__ == "__main__":

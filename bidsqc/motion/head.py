@@ -49,6 +49,11 @@ class Head:
         """The brain's centre of mass, in voxels. The head turns about it."""
         return torch.stack([(share * torch.arange(len(share))).sum() for share in self._brain_shares])
 
+    def planes(self, axis: int, normal: int, indices: Tensor) -> Tensor:
+        """The scanner's planes across `normal`, as (*indices.shape, across, axis)."""
+        step = len(self.voxels) // len(self.brain)
+        return planes_of(self.voxels[::step, ::step, ::step], axis, normal, indices)
+
     def planes_at(self, normal: int, shares: Tensor) -> Tensor:
         """The planes across axis `normal` that have these shares of the brain before them."""
         cumulative = self._brain_shares[normal].cumsum(dim=0)
@@ -66,6 +71,10 @@ class Head:
 def other_axes(axis: int) -> tuple[int, int]:
     first, second = (each for each in range(3) if each != axis)
     return first, second
+
+
+def planes_of(volume: Tensor, axis: int, normal: int, indices: Tensor) -> Tensor:
+    return volume.permute(normal, 3 - axis - normal, axis)[indices.to(volume.device)].contiguous()
 
 
 def fourier_resize(image: Tensor, axis: int, size: int) -> Tensor:

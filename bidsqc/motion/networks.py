@@ -1,77 +1,57 @@
-"""The fast network on planes, and the paper's 3D network."""
+"""The fast network on the profiles of k-space lines, and the paper's 3D network."""
 
 from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
-WIDTHS = (32, 64, 96, 128)
+from bidsqc.motion.spectra import CHANNELS, LINES
+
+WIDTHS = (48, 64, 96)
 FEATURES = 2 * sum(WIDTHS)
-HIDDEN = 192
+HIDDEN = 128
 
 # The shipped network's outputs. Each is the logarithm of a size plus a floor.
 SEVERITY = 0  # of any course
 SIZE = 1  # of a single movement: the root mean square of its six values
 AXES = slice(2, 8)  # of a single movement: rotations, then translations, phase-encoding axis last
 OUTPUTS = 8
-FLOORS = (0.1, 0.05, *[0.2] * 6)
+FLOORS = (0.15, 0.1, *[0.25] * 6)
 
 
 class Trunk(nn.Module):
-    """Views to features: each filter's mean response within the brain, in either orientation."""
+    """Convolutions along the k-space lines: (batch, orientation, CHANNELS, LINES) to (batch, FEATURES)."""
 
     def __init__(self) -> None:
         super().__init__()
+        self.register_buffer("mean", torch.zeros(CHANNELS, LINES))
+        self.register_buffer("spread", torch.ones(CHANNELS, LINES))
+        self.embedding = nn.Conv1d(CHANNELS, WIDTHS[0], 1)
+        self.position = nn.Parameter(torch.zeros(2 * WIDTHS[0], LINES))
         self.stages = nn.ModuleList(
-            nn.Sequential(*_layer(before, after, 5 if before == 2 else 3, 2), *_layer(after, after, 3, 1))
-            for before, after in pairwise((2, *WIDTHS))
+            nn.Sequential(*_layer(before, after, stride=2), *_layer(after, after, stride=1))
+            for before, after in pairwise((2 * WIDTHS[0], *WIDTHS))
         )
 
-    def forward(self, views: Tensor) -> Tensor:
-        """(batch, orientation, plane, channel, height, width) to (batch, FEATURES)."""
-        return pool(*self.responses(views))
-
-    def responses(self, views: Tensor) -> tuple[Tensor, Tensor]:
-        """For each plane, the sums of the filters' responses in the brain, and the brain's area."""
-        maps = views.flatten(0, 2).contiguous(memory_format=torch.channels_last)
-        brain = maps[:, 1:].contiguous()
-        sums = []
+    def forward(self, profiles: Tensor) -> Tensor:
+        standard = ((profiles - self.mean) / self.spread).flatten(0, 1)
+        maps, pooled = self.embedding(standard).view(len(profiles), -1, LINES) + self.position, []
         for stage in self.stages:
-            maps, brain = stage(maps), functional.avg_pool2d(brain, 2)
-            weights = brain.flatten(2) / brain[0].numel()
-            sums.append((weights @ maps.permute(0, 2, 3, 1).flatten(1, 2)).float())
-        area = brain.float().mean(dim=(2, 3))
-        return torch.cat(sums, dim=2).view(*views.shape[:3], -1), area.view(*views.shape[:3], 1)
+            maps = stage(maps)
+            pooled += [maps.mean(dim=2), maps.amax(dim=2)]
+        return torch.cat(pooled, dim=1)
 
 
-def pool(sums: Tensor, areas: Tensor) -> Tensor:
-    # Logarithms, because motion shows in the ratios between responses.
-    return (sums.sum(dim=2) / areas.sum(dim=2).clamp(min=1e-3) + 0.02).log().flatten(1)
-
-
-class Readout(nn.Module):
-    """Features to outputs."""
-
-    def __init__(self, outputs: int) -> None:
-        super().__init__()
-        self.standardise = nn.BatchNorm1d(FEATURES, affine=False)
-        self.hidden = nn.Sequential(
-            nn.Linear(FEATURES, HIDDEN), nn.SiLU(), nn.Linear(HIDDEN, HIDDEN), nn.SiLU()
-        )
-        self.last = nn.Linear(HIDDEN, outputs)
-
-    def forward(self, features: Tensor) -> Tensor:
-        return self.last(self.hidden(self.standardise(features)))
-
-
-class PlaneNetwork(nn.Module):
+class LineNetwork(nn.Module):
     def __init__(self, outputs: int = OUTPUTS) -> None:
         super().__init__()
-        self.trunk, self.readout = Trunk(), Readout(outputs)
+        self.trunk = Trunk()
+        self.readout = nn.Sequential(
+            nn.BatchNorm1d(FEATURES), nn.Linear(FEATURES, HIDDEN), nn.SiLU(), nn.Linear(HIDDEN, outputs)
+        )
 
-    def forward(self, views: Tensor) -> Tensor:
-        return self.readout(self.trunk(views))
+    def forward(self, profiles: Tensor) -> Tensor:
+        return self.readout(self.trunk(profiles))
 
 
 class CubeNetwork(nn.Module):
@@ -94,6 +74,7 @@ class CubeNetwork(nn.Module):
         return self.last(self.convolutions(cubes[:, None]).mean(dim=(2, 3, 4)))
 
 
-def _layer(before: int, after: int, kernel: int, stride: int) -> list[nn.Module]:
-    convolution = nn.Conv2d(before, after, kernel, stride, padding=kernel // 2, bias=False)
-    return [convolution, nn.BatchNorm2d(after), nn.ReLU(inplace=True)]
+def _layer(before: int, after: int, stride: int) -> list[nn.Module]:
+    kernel = 2 * stride + 1
+    convolution = nn.Conv1d(before, after, kernel, stride, padding=stride, bias=False)
+    return [convolution, nn.BatchNorm1d(after), nn.ReLU(inplace=True)]

@@ -42,13 +42,21 @@ def acquire_planes(head: Head, course: Course, axis: int, normal: int, planes: T
     rows = torch.arange(head.brain.shape[across], device=device)[:, None, None]
     columns = torch.arange(head.brain.shape[axis], device=device)[:, None]
 
+    unmoved = head.planes(axis, normal, planes)
     spectrum = torch.zeros((), dtype=torch.complex64, device=device)
     for pose in range(course.poses.shape[1]):
-        matrix, offset = matrices[:, pose, None, None, None], offsets[:, pose, None, None, None]
-        grid = offset + depth * matrix[..., normal] + rows * matrix[..., across] + columns * matrix[..., axis]
-        moved = functional.grid_sample(head.voxels[None, None], grid.flatten(0, 1)[None], align_corners=True)
+        images = unmoved
+        moved = course.poses[:, pose].any(dim=1).nonzero()[:, 0].to(device)
+        if len(moved):
+            matrix, offset = matrices[moved, pose, None, None, None], offsets[moved, pose, None, None, None]
+            grid = offset + depth[moved] * matrix[..., normal] + rows * matrix[..., across]
+            grid = grid + columns * matrix[..., axis]
+            values = functional.grid_sample(
+                head.voxels[None, None], grid.flatten(0, 1)[None], align_corners=True
+            )
+            images = unmoved.index_copy(0, moved, values.view(grid.shape[:-1]))
         acquired_now = (pose_of_line == pose)[:, None, None, :]
-        spectrum = torch.where(acquired_now, torch.fft.fft(moved.view(grid.shape[:-1])), spectrum)
+        spectrum = torch.where(acquired_now, torch.fft.fft(images), spectrum)
     return torch.fft.ifft(spectrum)
 
 

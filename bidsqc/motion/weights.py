@@ -27,7 +27,7 @@ def read_weights(folder: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
     path = folder / WEIGHTS_FILE
     if not path.is_file():
         raise InputError(
-            f"{folder} holds no {WEIGHTS_FILE}. Give the folder that `bidsqc abo` wrote (without --theta-only)."
+            f"{folder} holds no {WEIGHTS_FILE}. `bidsqc abo` writes one, unless --theta-only is given."
         )
     try:
         with safe_open(path, framework="pt") as file:

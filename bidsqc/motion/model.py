@@ -1,0 +1,85 @@
+"""Scoring a scan, with the shipped model or with a study's own."""
+
+import functools
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from bidsqc.core.errors import DataError
+from bidsqc.core.profile import SHIPPED
+from bidsqc.motion.course import still
+from bidsqc.motion.head import Head
+from bidsqc.motion.networks import FLOORS, SEVERITY, LineNetwork
+from bidsqc.motion.regressors import REGRESSORS, Regressor
+from bidsqc.motion.spectra import line_profiles
+from bidsqc.motion.views import cut_planes
+from bidsqc.motion.weights import WEIGHTS_FILE, read_weights, save_weights
+
+SHIPPED_MODEL = SHIPPED / "motion"
+REVIEW_ABOVE_MM = 0.7
+COARSEST_MM = 2.1
+MIDDLE = torch.tensor([0.5])
+OFFSETS = torch.tensor([1, 3, 5]) / 6  # three views of interleaved planes
+
+
+@functools.cache
+def shipped_network(device: torch.device) -> LineNetwork:
+    network = LineNetwork()
+    network.load_state_dict(read_weights(SHIPPED_MODEL)[0])
+    return network.eval().requires_grad_(False).to(device)
+
+
+@torch.no_grad()
+def shipped_score(head: Head) -> float:
+    """In mm. Sidecars seldom name a 3D scan's slowest phase-encoding axis, so the worst of three counts."""
+    network = shipped_network(head.voxels.device)
+    views = (cut_planes(head, still(len(OFFSETS)), axis, OFFSETS) for axis in range(3))
+    worst = max(float(network(line_profiles(*view))[:, SEVERITY].mean()) for view in views)
+    return max(math.exp(worst) - FLOORS[SEVERITY], 0.0)
+
+
+@dataclass(frozen=True)
+class StudyScore:
+    mm: float
+    level: float  # 0 is still, and 1 is the study's theta
+    beyond_range: bool  # whether `mm` is the shipped model's
+
+
+@dataclass(frozen=True)
+class StudyModel:
+    """A regressor from `bidsqc abo`, and what puts its levels on the shipped scale."""
+
+    regressor: Regressor
+    axes: tuple[int, ...]  # the RAS axes along which its training scans were phase encoded
+    mm_per_level: float
+
+    @torch.no_grad()
+    def score(self, head: Head) -> StudyScore:
+        regressor = self.regressor
+        encoded = [regressor.encode(*regressor.cut(head, still(), axis, MIDDLE)) for axis in self.axes]
+        level = max(0.0, *(float(regressor(each)) for each in encoded))
+        own, shipped = level * self.mm_per_level, shipped_score(head)
+        # A regressor that has seen no motion past theta cannot be trusted to report it.
+        beyond_range = shipped > max(own, self.mm_per_level)
+        return StudyScore(shipped if beyond_range else own, level, beyond_range)
+
+    def save(self, folder: Path) -> None:
+        network = next(name for name, kind in REGRESSORS.items() if isinstance(self.regressor, kind))
+        settings = {"network": network, "axes": self.axes, "mm_per_level": self.mm_per_level}
+        save_weights(folder, self.regressor, settings)
+
+    @classmethod
+    def load(cls, folder: Path, device: torch.device) -> "StudyModel":
+        tensors, settings = read_weights(folder)
+        fault = DataError(f"{folder / WEIGHTS_FILE} is not a model that `bidsqc abo` trained.")
+        try:
+            regressor = REGRESSORS[settings["network"]]()
+            regressor.load_state_dict(tensors)
+            axes, mm_per_level = tuple(map(int, settings["axes"])), float(settings["mm_per_level"])
+        except (KeyError, TypeError, ValueError, RuntimeError) as error:
+            raise fault from error
+        if not axes or not set(axes) <= {0, 1, 2} or not 0 < mm_per_level < math.inf:
+            raise fault
+        return cls(regressor.eval().to(device), axes, mm_per_level)

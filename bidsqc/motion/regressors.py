@@ -1,0 +1,79 @@
+"""The two networks that a study can train to predict its own motion level, from 0 to 1."""
+
+import math
+from abc import ABC, abstractmethod
+
+import torch
+from torch import Tensor, nn
+
+from bidsqc.motion.course import Course
+from bidsqc.motion.head import Head
+from bidsqc.motion.networks import SIZE, CubeNetwork, LineNetwork
+from bidsqc.motion.spectra import line_profiles
+from bidsqc.motion.views import cut_cubes, cut_planes
+
+
+class Regressor(nn.Module, ABC):
+    """Images are cut from a head, then encoded by fixed steps; `forward` is the part that learns."""
+
+    learning_rate: float
+    batch_size: int
+    epochs: int
+
+    @abstractmethod
+    def cut(self, head: Head, course: Course, axis: int, offsets: Tensor) -> tuple[Tensor, Tensor]:
+        """Images and brain masks, one for each course. `offsets` says which planes, where few are taken."""
+
+    @abstractmethod
+    def encode(self, images: Tensor, masks: Tensor) -> Tensor: ...
+
+
+class PlaneRegressor(Regressor):
+    """The shipped trunk, unchanged, under a readout that is fitted to the study."""
+
+    learning_rate, batch_size, epochs = 1e-4, 32, 30
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.network = LineNetwork(outputs=1)
+        self.network.trunk.requires_grad_(False)
+
+    def start_from(self, shipped: LineNetwork, size: float) -> None:
+        """Begin with the shipped estimate of a movement's size, as a share of `size`."""
+        state = shipped.state_dict()
+        state["readout.3.weight"] = state["readout.3.weight"][[SIZE]]
+        state["readout.3.bias"] = state["readout.3.bias"][[SIZE]] - math.log(size)
+        self.network.load_state_dict(state)
+
+    def cut(self, head: Head, course: Course, axis: int, offsets: Tensor) -> tuple[Tensor, Tensor]:
+        return cut_planes(head, course, axis, offsets)
+
+    def encode(self, images: Tensor, masks: Tensor) -> Tensor:
+        return self.network.trunk(line_profiles(images, masks))
+
+    def forward(self, encoded: Tensor) -> Tensor:
+        return self.network.readout(encoded)[:, 0].exp()
+
+
+class CubeRegressor(Regressor):
+    """The paper's 3D network on 128-cubes, trained from nothing."""
+
+    learning_rate, batch_size, epochs = 1e-4, 4, 30
+    side = 128
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.network = CubeNetwork()
+
+    def cut(self, head: Head, course: Course, axis: int, offsets: Tensor) -> tuple[Tensor, Tensor]:
+        return cut_cubes(head, course, axis, self.side)
+
+    def encode(self, images: Tensor, masks: Tensor) -> Tensor:
+        means = (images * masks).sum(dim=(1, 2, 3), keepdim=True) / masks.sum(dim=(1, 2, 3), keepdim=True)
+        return (((images / means).clamp(0, 3) - 1) * 4 * masks).to(torch.half)
+
+    def forward(self, encoded: Tensor) -> Tensor:
+        return self.network(encoded.float())[:, 0]
+
+
+REGRESSORS: dict[str, type[Regressor]] = {"planes": PlaneRegressor, "3d": CubeRegressor}
