@@ -19,7 +19,7 @@ NETWORK_SIZE = 128
 HEAD_MM = np.array([170, 210, 200])  # about the smallest field of view that the network is at home in
 POSED_VIEW_MM = np.array([190.0, 240.0, 230.0])
 POSED_CORNER_MM = np.array([-95.0, -115.0, -130.0])  # from the brain's centre
-NO_BRAIN_ADVICE = "If this is a fetal stack, use `--profile fetal`; otherwise check the file, or give a mask with `--masks`."
+NO_BRAIN_ADVICE = "For a fetal stack, use `--profile fetal`; otherwise check the file, or give `--masks`."
 
 
 def network_file() -> Path:

@@ -72,14 +72,25 @@ def fber(head: np.ndarray, outside: np.ndarray) -> float:
     return _ratio(float(np.median(head)) ** 2, float(np.median(outside)) ** 2, "most of the air is zero")
 
 
-def efc(values: np.ndarray) -> float:
-    """The entropy of intensities that are not negative: 1 if all are equal, 0 if one holds all the energy."""
-    energy = np.square(values).sum(dtype=np.float64)
-    if len(values) < 2 or energy == 0:
-        raise Undefined("the image has no positive voxels")
-    shares = values / np.float32(np.sqrt(energy))
-    entropy = -(shares * np.log(shares + np.float32(1e-16))).sum(dtype=np.float64)
-    return float(entropy / (np.sqrt(len(values)) * np.log(len(values)) / 2))
+def entropy(image: np.ndarray) -> float:
+    """The entropy of intensities that are not negative, once scaled to unit energy. Zeros add nothing."""
+    # One plane at a time stays in the processor's cache.
+    planes = [(plane.sum(), np.square(plane).sum(), (plane * np.log(plane + 1e-16)).sum()) for plane in image]
+    total, energy, weighted_logs = np.sum(planes, axis=0, dtype=np.float64)
+    return _ratio(total * np.log(energy or 1) / 2 - weighted_logs, np.sqrt(energy), "the image is zero")
+
+
+def efc(image_entropy: float, voxels: int) -> float:
+    """1 if that many voxels are equally bright, 0 if one holds all the energy."""
+    return _ratio(image_entropy, np.sqrt(voxels) * np.log(max(voxels, 1)) / 2, "the image has no extent")
+
+
+def wm2max(wm: Summary, image: np.ndarray) -> float:
+    """White matter's median against the image's 99.95th percentile."""
+    rank = int(0.0005 * image.size) + 1
+    bright = image[image >= np.quantile(image.ravel()[::97], 0.99)]  # spares sorting the rest
+    candidates = bright if len(bright) >= rank else image.ravel()
+    return _ratio(wm.median, float(np.partition(candidates, -rank)[-rank]), "the image is nearly all zero")
 
 
 def fwhm(image: np.ndarray, mask: np.ndarray, axis: int) -> float:

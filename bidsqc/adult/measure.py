@@ -40,6 +40,7 @@ class _Regions:
         self.image = grids.resize(1 / anatomy.bias, anatomy.brain.shape)
         self.image *= anatomy.image.data
         np.maximum(self.image, 0, out=self.image)
+        self.image[anatomy.blank] = 0
         box = grids.bounding_box(anatomy.brain)
         brain, values = anatomy.brain[box], {}
         for name, fraction in zip(TISSUES, anatomy.fractions, strict=True):
@@ -103,9 +104,10 @@ def _tissues(anatomy: Anatomy, regions: _Regions) -> Iterator[Measurement]:
 
 
 def _image(anatomy: Anatomy, regions: _Regions) -> Iterator[Measurement]:
-    yield _one("efc", lambda: formulas.efc(regions.image[~anatomy.blank]))
-    yield _one("efc_adjusted", lambda: formulas.efc(regions.image[(regions.image > 0) & ~anatomy.blank]))
-    yield _one("wm2max", lambda: regions["wm"].median / float(np.quantile(regions.image, 0.9995)))
+    entropy = formulas.entropy(regions.image)
+    yield _one("efc", lambda: formulas.efc(entropy, anatomy.blank.size - np.count_nonzero(anatomy.blank)))
+    yield _one("efc_adjusted", lambda: formulas.efc(entropy, np.count_nonzero(regions.image > 0)))
+    yield _one("wm2max", lambda: formulas.wm2max(regions["wm"], regions.image))
     box = grids.bounding_box(anatomy.brain)
     raw, brain = anatomy.image.data[box], anatomy.brain[box]
     yield from _each_and_mean(
@@ -124,10 +126,9 @@ def _air(anatomy: Anatomy, regions: _Regions) -> Iterator[Measurement]:
     if anatomy.no_air:
         yield Measurement(missing=dict.fromkeys(("fber", "qi_1", "qi_2"), anatomy.no_air))
         return
-    outside = ~(anatomy.head | anatomy.blank)
-    yield _one(
-        "fber", lambda: formulas.fber(regions.image[anatomy.head & ~anatomy.blank], regions.image[outside])
-    )
+    sample = grids.strided(anatomy.image.spacing, 2.0)
+    image, head, imaged = regions.image[sample], anatomy.head[sample], ~anatomy.blank[sample]
+    yield _one("fber", lambda: formulas.fber(image[head & imaged], image[~head & imaged]))
     artifacts = np.count_nonzero(anatomy.artifacts)
     yield _one("qi_1", lambda: artifacts / (artifacts + np.count_nonzero(anatomy.air)))
     yield _one("qi_2", lambda: formulas.qi_2(anatomy.image.data[anatomy.air]))

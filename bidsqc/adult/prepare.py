@@ -23,7 +23,7 @@ def prepare(scan: Scan, stored: Volume, user_mask: Volume | None, method: Method
     found = locate(image, scan.suffix, given, template, method.device)
     brain, around = found.brain, found.around
     bias = _bias(image, found, template)
-    labels, fractions, template_overlap = _segment(image, bias, found, template, guided=scan.suffix != "T1w")
+    labels, fractions, template_overlap = _segment(image, bias, found, template, scan.suffix)
 
     _, y, z = standard_positions(found.fit, template, around.small.shape, around.spacing)
     hat = z > background.HAT_BRIM_MM
@@ -95,7 +95,7 @@ def _bias(image: Volume, found: Located, template: Template) -> np.ndarray:
 
 
 def _segment(
-    image: Volume, bias: np.ndarray, found: Located, template: Template, guided: bool
+    image: Volume, bias: np.ndarray, found: Located, template: Template, suffix: str
 ) -> tuple[np.ndarray, np.ndarray, tuple[float, ...]]:
     """The tissue labels, the brain voxels' fractions, and each tissue's overlap with the template."""
     box = grids.bounding_box(found.brain)
@@ -104,7 +104,7 @@ def _segment(
     sample = grids.strided(image.spacing, tissues.SAMPLE_MM)
     index = np.argwhere(brain[sample]) * [each.step for each in sample] + [each.start for each in box]
     priors = priors_at((index + 0.5) * image.spacing, found.fit, template)
-    fractions = tissues.tissue_fractions(corrected, brain, image.spacing, priors, guided)
+    fractions = tissues.tissue_fractions(corrected, brain, image.spacing, priors, suffix)
     labels = np.zeros(found.brain.shape, np.uint8)
     labels[box] = tissues.hard_labels(fractions, brain)
     sampled = np.zeros_like(brain)

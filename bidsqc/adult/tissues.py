@@ -19,6 +19,8 @@ CLASS_ROUNDS = 4
 MIXTURE_ROUNDS = 3
 CLASS_SMOOTHING = 0.15
 MIXTURE_SMOOTHING = 0.3
+PRIOR_WEIGHT = 0.5
+T2_DARK = 0.6  # of the brain's median; below it lie bone and vessels
 INTENSITY_BINS = 1024
 KINDS = ((0,), (1,), (2,), (0, 1), (1, 2), (0, 2))  # the tissues that a voxel can hold
 # What a neighbour of one kind says for another: the same, a mixture beside one of its tissues, or neither.
@@ -29,13 +31,27 @@ AFFINITY = np.array(
 
 
 def tissue_fractions(
-    corrected: np.ndarray, brain: np.ndarray, spacing: np.ndarray, priors: np.ndarray, guided: bool
+    corrected: np.ndarray, brain: np.ndarray, spacing: np.ndarray, priors: np.ndarray, suffix: str
 ) -> np.ndarray:
     """The three fractions (3, n) of each brain voxel.
 
-    `priors` belong to the brain voxels of `strided(spacing, SAMPLE_MM)`. They say which class is which,
-    and when `guided` they also weigh each voxel, for contrasts in which GM and WM look alike.
+    `priors` belong to the brain voxels of `strided(spacing, SAMPLE_MM)`. In a T1w scan they only say
+    which class is which. In the others, where GM and WM look alike, they also weigh each voxel.
     """
+    if suffix != "T2w":
+        return _segment(corrected, brain, spacing, priors, guided=suffix != "T1w")
+    # No class is this dark. Such a voxel counts as an even mixture, so that no statistic includes it.
+    sample = strided(spacing, SAMPLE_MM)
+    tissue = brain & (corrected > T2_DARK * np.median(corrected[sample][brain[sample]]))
+    fractions = np.full((3, np.count_nonzero(brain)), 1 / 3, np.float32)
+    kept = priors[:, tissue[sample][brain[sample]]]
+    fractions[:, tissue[brain]] = _segment(corrected, tissue, spacing, kept, guided=True)
+    return fractions
+
+
+def _segment(
+    corrected: np.ndarray, brain: np.ndarray, spacing: np.ndarray, priors: np.ndarray, guided: bool
+) -> np.ndarray:
     sample = strided(spacing, SAMPLE_MM)
     sample_spacing = spacing * [each.step for each in sample]
     level = np.median(corrected[sample][brain[sample]])
@@ -44,7 +60,25 @@ def tissue_fractions(
     restored = corrected / (level * resize(np.exp(log_bias), brain.shape))
     means, variances = _moments(np.clip(restored[sample][brain[sample]], 0, 4), posteriors)
     values = restored[brain]
-    return _fractions(values, _kinds(values, brain, spacing, means, variances), means)
+    evidence = _evidence(values, means, variances)
+    if guided:
+        guidance = _guidance(_upsampled(priors, brain[sample], brain))
+        evidence += np.stack([guidance[list(kind)].mean(axis=0) for kind in KINDS])
+    return _fractions(values, _kinds(evidence, brain, spacing), means)
+
+
+def _guidance(priors: np.ndarray) -> np.ndarray:
+    return PRIOR_WEIGHT * np.log(priors + np.float32(0.05))
+
+
+def _upsampled(priors: np.ndarray, sampled: np.ndarray, brain: np.ndarray) -> np.ndarray:
+    return np.stack([resize(_scattered(prior, sampled), brain.shape)[brain] for prior in priors])
+
+
+def _scattered(values: np.ndarray, mask: np.ndarray, outside: float = 0) -> np.ndarray:
+    volume = np.full(mask.shape, outside, values.dtype)
+    volume[mask] = values
+    return volume
 
 
 def _moments(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -58,7 +92,7 @@ def _classes(
     logs: np.ndarray, brain: np.ndarray, spacing: np.ndarray, priors: np.ndarray, guided: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each voxel's class probabilities, and the logarithm of the bias on a coarse grid."""
-    guidance = np.log(priors + np.float32(0.05)) if guided else 0
+    guidance = _guidance(priors) if guided else 0
     posteriors = priors**2 if guided else _k_means(logs, priors)
     residual_bias = np.zeros_like(logs)
     for _ in range(BIAS_ROUNDS):
@@ -71,10 +105,17 @@ def _classes(
             support = CLASS_SMOOTHING * _neighbour_counts(_strongest(posteriors), 3, brain, spacing)
             evidence = -0.5 * ((values - means) ** 2 / variances + np.log(variances))
             posteriors = special.softmax(evidence + support + guidance, axis=0)
+            if guided:
+                # Nor may white matter take the cortex: the two are drawn towards the template's ratio.
+                guidance[1:] += 2 * np.log(_shares(priors[1:]) / _shares(posteriors[1:]))
         precision = posteriors / variances
         field = _smooth_mean((precision * (logs - means)).sum(axis=0), precision.sum(axis=0), brain, spacing)
         residual_bias = resize(field, brain.shape)[brain]
     return posteriors, field
+
+
+def _shares(weights: np.ndarray) -> np.ndarray:
+    return (weights.sum(axis=1, keepdims=True) + 1) / weights.sum()
 
 
 def _k_means(logs: np.ndarray, priors: np.ndarray) -> np.ndarray:
@@ -93,13 +134,9 @@ def _smooth_mean(
     weighted: np.ndarray, weights: np.ndarray, brain: np.ndarray, spacing: np.ndarray
 ) -> np.ndarray:
     shape, coarse_spacing = coarse_grid(brain.shape, spacing, BIAS_GRID_MM)
-    smooth = []
-    for values in (weighted, weights):
-        volume = np.zeros(brain.shape, np.float32)
-        volume[brain] = values
-        smooth.append(
-            ndimage.gaussian_filter(resize(volume, shape), BIAS_SIGMA_MM / coarse_spacing, mode="constant")
-        )
+    sigma = BIAS_SIGMA_MM / coarse_spacing
+    coarse = (resize(_scattered(values, brain), shape) for values in (weighted, weights))
+    smooth = [ndimage.gaussian_filter(each, sigma, mode="constant") for each in coarse]
     return smooth[0] / (smooth[1] + 1e-6)
 
 
@@ -122,8 +159,7 @@ def _pair_sum(counts: np.ndarray, axis: int) -> np.ndarray:
 
 def _neighbour_counts(labels: np.ndarray, kinds: int, brain: np.ndarray, spacing: np.ndarray) -> np.ndarray:
     """How many of each brain voxel's 18 neighbours bear each label, weighted by their nearness."""
-    volume = np.full(brain.shape, kinds, np.uint8)
-    volume[brain] = labels
+    volume = _scattered(labels, brain, outside=kinds)
     distance = spacing / spacing.min()
     counts = np.empty((kinds, len(labels)), np.float32)
     for kind in range(kinds):
@@ -134,14 +170,12 @@ def _neighbour_counts(labels: np.ndarray, kinds: int, brain: np.ndarray, spacing
             tenths += pairs[axis] * np.uint8(round(10 / distance[axis]))
         for a, b in itertools.combinations(range(3), 2):
             tenths += _pair_sum(pairs[b], a) * np.uint8(round(10 / np.hypot(distance[a], distance[b])))
-        counts[kind] = tenths[brain]
-    return counts / 10
+        np.multiply(tenths[brain], np.float32(0.1), out=counts[kind])
+    return counts
 
 
-def _kinds(
-    values: np.ndarray, brain: np.ndarray, spacing: np.ndarray, means: np.ndarray, variances: np.ndarray
-) -> np.ndarray:
-    """Each voxel's index in KINDS."""
+def _evidence(values: np.ndarray, means: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    """The log likelihood of each voxel under each of KINDS, from a table over intensity."""
     top = means.max() + 6 * np.sqrt(variances[means.argmax()])
     levels = np.linspace(0, top, INTENSITY_BINS)[:, None]
     share = np.linspace(0, 1, 101)
@@ -154,7 +188,11 @@ def _kinds(
     bins = np.clip(values * np.float32((INTENSITY_BINS - 1) / top) + 0.5, 0, INTENSITY_BINS - 1).astype(
         np.intp
     )
-    evidence = table.take(bins, axis=1)
+    return table.take(bins, axis=1)
+
+
+def _kinds(evidence: np.ndarray, brain: np.ndarray, spacing: np.ndarray) -> np.ndarray:
+    """Each voxel's index in KINDS."""
     kinds = _strongest(evidence)
     for _ in range(MIXTURE_ROUNDS):
         counts = _neighbour_counts(kinds, len(KINDS), brain, spacing)
@@ -176,6 +214,4 @@ def _fractions(values: np.ndarray, kinds: np.ndarray, means: np.ndarray) -> np.n
 
 def hard_labels(fractions: np.ndarray, brain: np.ndarray) -> np.ndarray:
     """1 CSF, 2 GM and 3 WM, on the grid of the mask."""
-    labels = np.zeros(brain.shape, np.uint8)
-    labels[brain] = _strongest(fractions) + 1
-    return labels
+    return _scattered(_strongest(fractions) + 1, brain)
