@@ -18,7 +18,7 @@ from bidsqc.learn.metric_table import MetricTable
 from bidsqc.learn.model import Predictions
 from bidsqc.learn.rate_again import rate_again
 from bidsqc.learn.scores import SCORE_NAMES
-from bidsqc.learn.site_effects import BANDS, Scans, sections_of
+from bidsqc.learn.site_effects import Scans, sections_of
 from bidsqc.learn.training import Trained
 from bidsqc.reports.page import Section, write_page
 
@@ -81,7 +81,7 @@ def _intro(trained: Trained, table: MetricTable, labels: Labels) -> str:
 def _scores_table(heading: str, rows: Mapping[str, Evaluation]) -> pd.DataFrame:
     def cell(scores: Evaluation, name: str) -> str | None:
         low, high = scores["intervals"][name]
-        return None if math.isnan(scores[name]) else f"{scores[name]:.2f} ({low:.2f}\u2013{high:.2f})"
+        return None if math.isnan(scores[name]) else f"{scores[name]:.2f} ({low:z.2f}, {high:z.2f})"
 
     return pd.DataFrame(
         {heading: label} | {title: cell(scores, name) for name, title in SCORE_NAMES.items()}
@@ -142,7 +142,8 @@ def _by_site(evaluation: Evaluation) -> list[Section]:
     table.insert(
         1, "excluded", [f"{each['excluded']}\u00a0of\u00a0{each['scans']}" for each in sites.values()]
     )
-    return [Section("By site", "A site without both excluded and accepted scans has no AUC.", [table])]
+    text = "AUC needs both excluded and accepted scans. With only a few of either, intervals are too narrow."
+    return [Section("By site", text, [table])]
 
 
 def _steps(evaluation: Evaluation) -> Section:
@@ -186,7 +187,7 @@ def _to_rate_again(again: pd.DataFrame) -> Section:
 
 def _scans_with_sites(trained: Trained) -> Scans:
     study = trained.study.take(trained.study.sites != "")
-    grades = [BANDS[band] for band in study.scale.bands(study.rating)]
+    grades = ["exclude" if excluded else "accept" for excluded in study.excluded]
     about = pd.DataFrame(
         {"name": study.names, "subject": study.subjects, "site": study.sites, "grade": grades}
     )

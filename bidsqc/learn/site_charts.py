@@ -12,7 +12,14 @@ from plotly.subplots import make_subplots
 
 GRADE_COLOURS = {"accept": "#2a9d8f", "doubtful": "#e9a13b", "review": "#e9a13b", "exclude": "#d1495b"}
 SHAPES = ("circle", "diamond", "square", "triangle-up", "cross")
-RATER_SHAPES = ("circle-open", "x-thin-open", "square-open", "cross-thin-open", "diamond-open")
+# In sizes that fit inside one another, since several raters may have rated one scan.
+RATER_SHAPES = (
+    ("circle", 5),
+    ("x-thin-open", 7),
+    ("circle-open", 12),
+    ("cross-thin-open", 9),
+    ("square-open", 14),
+)
 
 
 def views_chart(maps: Mapping[str, np.ndarray], about: pd.DataFrame, column: str, title: str) -> go.Figure:
@@ -34,7 +41,8 @@ def raters_chart(points: pd.DataFrame) -> go.Figure:
     figure = _panels(sites, columns, row_height=200 if len(sites) > 2 else 320)
     shapes = dict(zip(sorted(set(points["rater"])), itertools.cycle(RATER_SHAPES), strict=False))
     for (rater, grade), rated in points.groupby(["rater", "grade"]):
-        marker = {"color": GRADE_COLOURS[grade], "symbol": shapes[rater], "size": 7, "line": {"width": 1.3}}
+        symbol, size = shapes[rater]
+        marker = {"color": GRADE_COLOURS[grade], "symbol": symbol, "size": size}
         for count, (site, own) in enumerate(rated.groupby("site")):
             row, column = divmod(sites.index(site), columns)
             trace = _points(own["x"], own["y"], own["bids_name"], f"{rater}: {grade}", marker, count == 0)

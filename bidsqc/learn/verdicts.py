@@ -163,12 +163,11 @@ def _raised(verdict: Verdict, doubts: Sequence[str]) -> Verdict:
     """Doubts send an accepted scan to review. They never exclude one."""
     if not doubts:
         return verdict
-    if verdict.decision == "exclude":
-        return replace(verdict, reasons=(*verdict.reasons, *doubts))
     if verdict.decision == "accept":
         kept = verdict.reasons if verdict.p_exclude is None else ()
         return replace(verdict, decision="review", reasons=(*doubts, *kept), decided_by=WITHOUT_MODEL)
-    return replace(verdict, reasons=(*doubts, *verdict.reasons))
+    leading = verdict.decision == "exclude" or verdict.decided_by == WITHOUT_MODEL
+    return replace(verdict, reasons=(*verdict.reasons, *doubts) if leading else (*doubts, *verdict.reasons))
 
 
 def _outranked(machine: Verdict, ratings: Mapping[str, float]) -> Verdict:

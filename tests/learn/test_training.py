@@ -17,7 +17,7 @@ from bidsqc.learn.scores import all_scores, auc, intervals
 from bidsqc.learn.splits import inner_splits, outer_splits
 from bidsqc.learn.study import Study
 from bidsqc.learn.training import train
-from tests.learn.studies import plan_of, simulated_table, study_of
+from tests.learn.studies import FEATURES, plan_of, simulated_table, study_of
 
 STUDY = study_of(simulated_table(subjects=100))
 
@@ -91,6 +91,16 @@ def test_a_model_that_scales_by_site_ignores_a_sites_offset_and_says_so():
     )
     assert after.p_exclude == pytest.approx(before.p_exclude, abs=1e-6)
     assert "other scans of the same site" in model.about.caveat
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("task", ["regression", "classification"])
+def test_recipes_from_all_over_the_full_grid_fit_and_score(task):
+    study = study_of(simulated_table(subjects=15, runs=4))
+    fitter = fitting.Fitter(study, FEATURES, plan_of(task=task))
+    for recipe in search_space("full", task)[::37]:
+        score = fitter.fit(recipe, trees=5).score(study)
+        assert auc(-score if task == "regression" else score, study.excluded) > 0.6, recipe
 
 
 @pytest.mark.parametrize("task", ["regression", "classification"])

@@ -1,0 +1,158 @@
+"""The figures of the shipped T1w verdict model and of `bidsqc train`.
+
+python -m benchmarks.learning DATA_DIR [PART ...]
+
+DATA_DIR holds tables/fetal_reconstructions.csv and the BIDS dataset adult/.
+"""
+
+import argparse
+import json
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+import pandas as pd
+from scipy.ndimage import gaussian_filter
+
+from bidsqc import api
+from bidsqc.cli.main import main as bidsqc
+from bidsqc.learn.evaluation import decisions, scored, verdict_counts
+from bidsqc.learn.model import Description, Predictions
+from bidsqc.learn.model_files import load_model
+from bidsqc.learn.scores import auc
+from bidsqc.learn.study import Study
+from bidsqc.learn.training import predict_held_out, train
+from bidsqc.workflows.profiles import load_profile
+from training.adult_verdict import AIR, PIPELINES_DIFFER_BY, PLAN, TABLES, rated_study
+
+RAW_SCANS = ("myconnectome", "forrest", "pet", "adi")
+NOISE_SHARES = (0.1, 0.2)  # the noise's SD, as a share of the bright tissue's intensity
+BLUR_SDS_MM = (1.5, 2.5)
+OTHER_PIPELINES = 20
+
+
+def show(title: str, study: Study, found: Predictions, about: Description) -> None:
+    scores = scored(study, found)
+    low, high = scores["intervals"]["auc"]
+    numbers = ", ".join(f"{name} {scores[name]:.3f}" for name in ("accuracy", "sensitivity", "f1", "mae"))
+    print(f"{title}: {scores['excluded']} of {scores['scans']} excluded")
+    print(f"  AUC {scores['auc']:.3f} ({low:.3f} to {high:.3f}), {numbers}")
+    print(f"  {verdict_counts(found.p_exclude, study.excluded, about)}", flush=True)
+
+
+def abide(_: Path) -> None:
+    """Leave one site out: as measured, without air, and as other pipelines might have measured it."""
+    study = rated_study(TABLES / "abide.tsv")
+    trained = train(study, PLAN)
+    about = trained.model.about
+    print(f"review from {about.review_from:.3f}, exclude from {about.exclude_from:.3f}")
+    show("ABIDE", study, trained.held_out, about)
+    airless = replace(study, metrics=study.metrics.assign(**dict.fromkeys(AIR, np.nan)))
+    show("without air", study, predict_held_out(airless, trained.folds), about)
+
+    random, before, rows = np.random.default_rng(0), decisions(trained.held_out.p_exclude, about), []
+    sites = np.unique(study.sites, return_inverse=True)[1]
+    for _ in range(OTHER_PIPELINES):
+        factors = (1 + PIPELINES_DIFFER_BY) ** random.uniform(
+            -1, 1, (sites.max() + 1, study.metrics.shape[1])
+        )
+        p_exclude = predict_held_out(
+            replace(study, metrics=study.metrics * factors[sites]), trained.folds
+        ).p_exclude
+        after = decisions(p_exclude, about)
+        flipped = (before != after) & (before != "review") & (after != "review")
+        caught, lost = (after != "accept")[study.excluded], (after == "exclude")[~study.excluded]
+        rows.append((auc(p_exclude, study.excluded), flipped.mean(), caught.mean(), lost.mean()))
+    table = pd.DataFrame(rows, columns=["AUC", "accept and exclude swapped", "caught", "wrongly excluded"])
+    print("each metric off by up to 25%, drawn anew for each site:")
+    print(table.agg(["mean", "min", "max"]).round(4))
+
+
+def doubtful(_: Path) -> None:
+    """Each policy trains the model. All are judged against the same labels, on all scans."""
+    study = rated_study(TABLES / "abide.tsv")
+    for policy in ("accept", "exclude", "drop"):
+        settled = rated_study(TABLES / "abide.tsv", policy)
+        trained = train(settled, PLAN)
+        folds = [
+            replace(f, test=np.flatnonzero(study.sites == settled.sites[f.test[0]])) for f in trained.folds
+        ]
+        print(f"{policy}: trained on {len(settled)} scans, {settled.excluded.sum()} of them excluded")
+        show(policy, study, predict_held_out(study, folds), trained.model.about)
+
+
+def ds030(_: Path) -> None:
+    """The shipped model on the held-out dataset, and with its doubtful ratings counted in each way."""
+    model, path = load_model(load_profile("adult").default_model), TABLES / "ds030.tsv"
+    table = pd.read_csv(path, sep="\t", dtype={"subject_id": str})
+    ghosts = table["subject_id"][table["has_ghost"] == 1]
+    for policy in ("middle", "exclude", "drop"):
+        study = rated_study(path, policy)
+        for title, part in (("all", study), ("no ghosts", study.take(~np.isin(study.names, ghosts)))):
+            found = model.scorer.predict(part.metrics, part.sites, part.subjects)
+            show(f"ds030, doubtful {policy}, {title}", part, found, model.about)
+
+
+def search(data: Path) -> None:
+    """`bidsqc train` with its defaults, in one process."""
+    fetal = data / "tables" / "fetal_reconstructions.csv"
+    with tempfile.TemporaryDirectory() as folder:
+        shuffled, table = Path(folder, "shuffled.csv"), pd.read_csv(fetal)
+        table.assign(qcglobal=np.random.default_rng(0).permutation(table["qcglobal"])).to_csv(shuffled)
+        abide = TABLES / "abide.tsv"
+        runs = [
+            (abide, "site"),
+            (abide, "subject"),
+            (fetal, "subject"),
+            (fetal, "site"),
+            (shuffled, "subject"),
+        ]
+        for path, cv in runs:
+            started = time.process_time()
+            bidsqc(["train", str(path), "--out", folder, "--cv", cv, "--nprocs", "1"])
+            found = json.loads(Path(folder, "evaluation.json").read_text())
+            scores = {name: round(found[name], 3) for name in ("auc", "f1", "mae", "spearman")}
+            rivals = {name: round(each["auc"], 3) for name, each in found["baselines"].items()}
+            print(path.name, cv, scores, rivals, f"{time.process_time() - started:.0f} CPU s", flush=True)
+
+
+def scans(data: Path) -> None:
+    """From the image to the verdict: four raw scans, and copies with Rician noise or Gaussian blur."""
+    for subject in RAW_SCANS:
+        image = nib.load(data / "adult" / f"sub-{subject}" / "anat" / f"sub-{subject}_T1w.nii.gz")
+        for title, voxels in damaged_copies(image).items():
+            with tempfile.TemporaryDirectory() as folder:
+                nib.save(nib.Nifti1Image(voxels.astype(np.float32), image.affine), Path(folder, "T1w.nii"))
+                verdict = api.judge(api.measure(Path(folder, "T1w.nii"), device="cpu"))
+            print(
+                subject, title, verdict.decision, verdict.p_exclude, verdict.reasons[0], sep="\t", flush=True
+            )
+
+
+def damaged_copies(image: nib.Nifti1Image) -> dict[str, np.ndarray]:
+    voxels, random = np.squeeze(image.get_fdata(dtype=np.float32)), np.random.default_rng(0)
+    bright = np.percentile(voxels[voxels > voxels.mean()], 75)
+    copies = {"as scanned": voxels}
+    for share in NOISE_SHARES:
+        real, imaginary = share * bright * random.standard_normal((2, *voxels.shape), dtype=np.float32)
+        copies[f"noise {share:.0%}"] = np.hypot(voxels + real, imaginary)
+    for sd in BLUR_SDS_MM:
+        copies[f"blur {sd} mm"] = gaussian_filter(voxels, sd / np.array(image.header.get_zooms()[:3]))
+    return copies
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (abide, doubtful, ds030, search, scans)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)} (default: all)")
+    arguments = parser.parse_args()
+    for name in arguments.parts or parts:
+        parts[name](arguments.data)
+
+
+if __name__ == "__main__":
+    main()
