@@ -25,7 +25,7 @@ from bidsqc.reports.scan_page import refresh_verdict, write_scan_page
 OPENINGS = 3
 IN_CPU = "then, in CPU time of the page's process"
 STAGES = {
-    "the table is shown": "document.querySelector('#table tbody tr')",
+    "it is loaded, table and all": "document.readyState === 'complete'",
     "the first chart is drawn": "document.querySelector('#distribution .point')",
     "every chart is drawn": "!document.querySelector('.chart:not(:has(.main-svg))')",
 }

@@ -22,8 +22,8 @@ AIR_COLOURS = {0.0: (0, 0, 6), 0.018: (36, 32, 120), 0.055: (112, 66, 186), 0.16
 BACKGROUND_COLOURS = AIR_COLOURS | TISSUE_COLOURS
 OUTLINES = (
     BRAIN_OUTLINE,
-    Outline("Grey matter", "#ff6fb5"),
-    Outline("White matter", "#4cc9ff"),
+    Outline("Grey matter", "#ff3d9a"),
+    Outline("White matter", "#1480ff"),
     Outline("Air", "#5fe3a1"),
     Outline("Artifacts", "#ffffff"),
 )

@@ -30,8 +30,9 @@ def read_rating_table(path: Path, rater: str) -> tuple[list[Rating], dict[str, s
     ratings = []
     for line, value in values.items():
         given = {column: cell for column, cell in rows[line].items() if isinstance(cell, str)}
+        given |= {"bids_name": names.get(line, ""), "rating": value}
         try:
-            ratings.append(Rating(bids_name=names.get(line, ""), rating=value, **defaults | given))
+            ratings.append(Rating.model_validate(defaults | given))
         except ValidationError as error:
             raise DataError(f"{path}, line {line}, is not a usable rating: {describe(error)}.") from error
     return ratings, {alias: names[line] for line, alias in key.items() if line in names}

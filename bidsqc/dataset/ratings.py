@@ -76,9 +76,11 @@ def _visible_files(folder: Path) -> list[Path]:
         if not isinstance(error, FileNotFoundError):
             logger.warning("Cannot read %s: %s. Its ratings were left out.", error.filename, error.strerror)
 
-    paths = []
-    for parent, folders, names in os.walk(folder, onerror=unreadable):
-        folders[:] = [name for name in folders if not name.startswith(".")]
+    paths, visited = [], set()
+    for parent, folders, names in os.walk(folder, onerror=unreadable, followlinks=True):
+        visited.add(Path(parent).resolve())  # a link may lead back to here
+        unvisited = [name for name in folders if Path(parent, name).resolve() not in visited]
+        folders[:] = [name for name in unvisited if not name.startswith(".")]
         paths += [Path(parent, name) for name in names if not name.startswith(".")]
     # Of two files from the same second, the longer name is the later: browsers add " (1)" to it.
     return sorted(paths, key=lambda path: (len(path.name), path))

@@ -25,6 +25,7 @@ logger = logging.getLogger(__name__)
 
 LOOPBACK = "127.0.0.1"
 OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost)(:\d+)?")  # any port, since an SSH tunnel may change it
+QUEUE_ROUTE = f"/scans/<any({', '.join(QUEUE_LABELS)}):queue>"
 MAX_REQUEST_BYTES = 2**17
 HEADERS = {
     "Cache-Control": "no-store",
@@ -47,7 +48,7 @@ def serve(session: RatingSession, queue: str, port: int, open_browser: bool) -> 
     except OSError as error:
         raise UsageError(f"Cannot listen on port {port}: {error.strerror}. Choose another --port.") from error
     link = f"http://{LOOPBACK}:{server.effective_port}/?token={token}"
-    done = session.progress()[queue]
+    done = session.done(queue)
     logger.info("%s: %s has rated %d of %d.", QUEUE_LABELS[queue], session.rater, sum(done), len(done))
     logger.info("Open this link, and keep it to yourself. Ctrl-C stops the server.")
     print(link, flush=True)
@@ -67,18 +68,21 @@ def create_app(session: RatingSession, first_queue: str, token: str) -> flask.Fl
 
     @app.get("/")
     def page() -> str:
-        start = {"queue": first_queue, "progress": session.progress()}
-        return render("rate.html", title="Rating", rater=session.rater, labels=QUEUE_LABELS, start=start)
+        return render("rate.html", title="Rating", session=session, labels=QUEUE_LABELS, first=first_queue)
 
-    @app.route("/scans/<queue>/<int:position>", methods=["GET", "POST"])
+    @app.get(QUEUE_ROUTE)
+    def progress(queue: str) -> dict[str, Any]:
+        return {"done": session.done(queue)}
+
+    @app.route(f"{QUEUE_ROUTE}/<int:position>", methods=["GET", "POST"])
     def scan(queue: str, position: int) -> dict[str, Any]:
-        if position >= len(session.queues.get(queue, ())):
+        if position >= len(session.queues[queue]):
             flask.abort(404, "There is no such scan.")
         if flask.request.method != "POST":
             return session.scan(queue, position)
         answers = flask.request.get_json()
         session.save(queue, position, answers if isinstance(answers, dict) else {})
-        return {"progress": session.progress()}
+        return progress(queue)
 
     @app.errorhandler(HTTPException)
     def refused(error: HTTPException) -> flask.Response:

@@ -54,12 +54,9 @@ class RatingSession:
         self._ratings = {rating.bids_name: rating for rating in own}
         self._saving = threading.Lock()
 
-    def progress(self) -> dict[str, list[bool]]:
-        """For each queue, which of its scans are done."""
-        return {
-            queue: [self._rating_in(queue, name) is not None for name in names]
-            for queue, names in self.queues.items()
-        }
+    def done(self, queue: str) -> list[bool]:
+        """For one queue only: another's count going up would tell a blind rater what bidsqc thinks."""
+        return [self._rating_in(queue, name) is not None for name in self.queues[queue]]
 
     def scan(self, queue: str, position: int) -> dict[str, Any]:
         """Parts of the scan's page, as HTML, and this rater's answers if there are any."""

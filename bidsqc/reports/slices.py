@@ -152,7 +152,7 @@ def _screen_axes(affine: np.ndarray, axis: int) -> tuple[list[int], list[int]]:
 
 def _shrunk(tiles: np.ndarray, method: Image.Resampling) -> np.ndarray:
     size = min(tiles.shape[2], MAX_TILE_PIXELS), min(tiles.shape[1], MAX_TILE_PIXELS)
-    return np.stack([Image.fromarray(tile).resize(size, method) for tile in tiles])
+    return np.stack([np.asarray(Image.fromarray(tile).resize(size, method)) for tile in tiles])
 
 
 def _grid(count: int) -> tuple[int, int]:

@@ -114,6 +114,14 @@ def test_sub_folders_tell_nameless_raters_apart(tmp_path, caplog):
     assert not caplog.text
 
 
+def test_a_linked_folder_is_read_once(tmp_path):
+    put(tmp_path / "home" / "a.json", MRIQC)
+    (tmp_path / "ratings").mkdir()
+    (tmp_path / "ratings" / "bob").symlink_to(tmp_path / "home")
+    (tmp_path / "home" / "loop").symlink_to(tmp_path / "ratings")
+    assert rows(tmp_path / "ratings") == [["sub-01_T1w", "bob", 2]]
+
+
 def test_a_second_download_replaces_the_first_with_a_warning(tmp_path, caplog):
     for name, value in (("a (1).json", "4"), ("a.json", "1")):
         os.utime(put(tmp_path / name, MRIQC | {"rating": value}), (1e9, 1e9))

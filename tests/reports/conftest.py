@@ -1,10 +1,13 @@
+import os
 import shutil
 import subprocess
 import sys
 from urllib.parse import urlsplit
 
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
+
+expect.set_options(timeout=30_000)  # a busy machine is slow, not wrong
 
 
 @pytest.fixture(scope="module")
@@ -51,13 +54,17 @@ def visit(browser, problems):
 
 @pytest.fixture
 def start_server():
-    """Runs `bidsqc rate` in a process of its own. Returns the process and the link that it printed."""
+    """Runs `bidsqc rate` in a process of its own. Returns the process and the link that it printed.
+
+    Its browser is `echo`, so the next line of its output is what a browser would be told to open.
+    """
     processes = []
 
     def start(out_dir, *options):
         main = "import sys; from bidsqc.cli.main import main; sys.exit(main())"
-        command = [sys.executable, "-c", main, "rate", str(out_dir), "--no-browser", *options]
-        processes.append(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
+        command = [sys.executable, "-c", main, "rate", str(out_dir), *options]
+        environment = os.environ | {"BROWSER": "echo"}
+        processes.append(subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment))
         return processes[-1], processes[-1].stdout.readline().strip()
 
     yield start

@@ -3,6 +3,7 @@
 import json
 import signal
 from datetime import UTC, datetime
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -65,7 +66,16 @@ def test_two_raters_lose_nothing_to_a_kill_and_train_reads_their_ratings(
     metrics.insert(0, "bids_name", names + others)
     metrics.to_csv(tmp_path / "group_T1w.tsv", sep="\t", index=False)
     model = tmp_path / "model"
-    options = ["--ratings", str(tmp_path / "ratings"), "--out", str(model), "--nprocs", "1"]
+    options = [
+        "--ratings",
+        str(tmp_path / "ratings"),
+        "--out",
+        str(model),
+        "--search",
+        "quick",
+        "--nprocs",
+        "1",
+    ]
     assert main(["train", str(tmp_path / "group_T1w.tsv"), *options]) == 0
     evaluation = json.loads((model / "evaluation.json").read_text())
     assert evaluation["scans"] == len(others) + len(set(table.reset_index()["bids_name"]))
@@ -79,7 +89,10 @@ def test_a_rater_skips_changes_a_rating_and_finishes_a_queue(tmp_path, visit, st
     process, link = start_server(tmp_path, "--rater", MARKUP, "--queue", "review")
     listening = [each for each in psutil.Process(process.pid).net_connections() if each.status == "LISTEN"]
     assert [each.laddr.ip for each in listening] == ["127.0.0.1"]
-    page = visit(link)
+    launcher = process.stdout.readline().strip()
+    assert link.partition("token=")[2] not in launcher  # `ps` shows a browser's arguments to everyone
+    assert Path(launcher.removeprefix("file://")).parent.stat().st_mode & 0o077 == 0
+    page = visit(launcher)
     expect(page.locator(".rater b")).to_have_text(MARKUP)
     page.wait_for_function("performance.getEntriesByType('resource').some(e => e.name.includes('review/1'))")
     expect(page.locator(".found-bad")).to_have_count(0)
@@ -95,8 +108,9 @@ def test_a_rater_skips_changes_a_rating_and_finishes_a_queue(tmp_path, visit, st
     page.keyboard.press("n")
     expect(page.locator("textarea")).to_have_value(MARKUP)
     rate(page, 2, "2")
-    page.get_by_label("Queue").select_option(label="All scans: 2 of 6 rated")
+    page.get_by_label("Queue").select_option(label="All scans (6)")
     expect(page.locator("#position")).to_contain_text("of 6")
+    expect(page.locator("#count")).to_have_text("2 rated")
 
     assert sorted(read_ratings(tmp_path / "ratings")["rating"]) == [1.5, 3.5]
     assert len(list(tmp_path.glob("ratings/*/*.json"))) == 3

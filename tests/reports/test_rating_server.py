@@ -50,6 +50,7 @@ def names(tmp_path):
 def test_every_route_needs_the_token_and_our_own_host_and_origin(tmp_path, names, query, headers, status):
     server, options = client(tmp_path), {"query_string": query, "headers": headers}
     assert server.get("/", **options).status_code == status
+    assert server.get("/scans/all", **options).status_code == status
     assert server.get("/scans/all/0", **options).status_code == status
     assert server.post("/scans/all/0", json={"rating": 2}, **options).status_code == status
     assert len(read_ratings(tmp_path / "ratings")) == (status == 200)
@@ -89,6 +90,14 @@ def test_a_blind_rater_is_sent_no_name_site_verdict_or_finding(tmp_path, names, 
         assert (secret.lower() in sent.lower()) != blind
 
 
+def test_saving_does_not_tell_a_blind_rater_that_a_scan_needed_review(tmp_path, names):
+    server, order = client(tmp_path), session(tmp_path).queues["all"]
+    before, position = server.get("/", query_string=TOKEN).text, order.index(names[1])
+    answer = server.post(f"/scans/all/{position}", query_string=TOKEN, json={"rating": 2}).json
+    assert answer == {"done": [name == names[1] for name in order]}
+    assert server.get("/", query_string=TOKEN).text == before
+
+
 def test_orders_differ_between_raters_and_last_while_the_overlap_is_shared(tmp_path, names):
     ann, bob = session(tmp_path).queues, session(tmp_path, "Bob").queues
     assert ann == session(tmp_path, " ann ").queues
@@ -106,7 +115,7 @@ def test_an_overruled_scan_is_asked_again_without_the_first_answer(tmp_path, nam
     assert second.queues["again"] == [names[2]]
     assert second.scan("again", 0)["answers"] is None
     second.save("again", 0, {"rating": 0.5})
-    assert session(tmp_path).progress()["again"] == [True]
+    assert session(tmp_path).done("again") == [True]
 
 
 def test_a_new_list_from_train_asks_again(tmp_path, names):
@@ -116,9 +125,9 @@ def test_a_new_list_from_train_asks_again(tmp_path, names):
     first = session(tmp_path, again=table.parent)
     assert first.queues["again"] == [names[4]]
     first.save("again", 0, {"rating": 3})
-    assert session(tmp_path, again=table).progress()["again"] == [True]
+    assert session(tmp_path, again=table).done("again") == [True]
     os.utime(table, (table.stat().st_mtime + 60,) * 2)
-    assert session(tmp_path, again=table).progress()["again"] == [False]
+    assert session(tmp_path, again=table).done("again") == [False]
 
 
 def test_a_changed_rating_wins_over_one_from_a_clock_that_was_ahead(tmp_path, names):
@@ -155,7 +164,7 @@ def test_a_rating_that_cannot_be_written_is_not_called_saved(tmp_path, names, ca
     assert response.status_code == 500
     assert "sub-secret" not in response.text
     assert "Cannot write" in caplog.text
-    assert '"all":[false' in server.get("/", query_string=TOKEN).text
+    assert not any(server.get("/scans/all", query_string=TOKEN).json["done"])
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,16 @@ const Charts = (() => {
     };
   }
 
+  // Plotly takes a second to start, so it waits until the rest of the page is there to be read.
+  const started = new Promise((resolve) =>
+    addEventListener("load", () => {
+      const library = new Blob([document.querySelector("#plotly").textContent], { type: "text/javascript;charset=utf-8" });
+      document.head.append(Object.assign(document.createElement("script"), { src: URL.createObjectURL(library), onload: resolve }));
+    }),
+  );
+
   async function draw(element, figure) {
+    await started;
     const first = !drawn.has(element);
     drawn.set(element, figure);
     await Plotly.react(element, figure.data, { ...figure.layout, template: template() }, CONFIG);
@@ -40,7 +49,7 @@ const Charts = (() => {
   const asText = (key, value) => (typeof value === "string" ? value.replace(/<(?!br>|\/?extra>)/g, "&lt;") : value);
 
   addEventListener("themechange", () => drawn.forEach((figure, element) => draw(element, figure)));
-  addEventListener("load", async () => {
+  started.then(async () => {
     for (const data of document.querySelectorAll(".chart-data")) {
       await new Promise((resolve) => setTimeout(resolve)); // the page answers between charts
       await draw(data.previousElementSibling, JSON.parse(data.textContent, asText));

@@ -13,7 +13,6 @@
   const escaped = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;");
   const places = new Map(study.sites.map((site, place) => [site, place]));
   const jitter = (row) => 0.5 * ((((row.rank + 1) * 0.618034) % 1) - 0.5);
-  const many = study.rows.length > 500;
 
   function draw() {
     const metric = study.metrics.find((each) => each.name === select.value);
@@ -31,7 +30,7 @@
         x: values(chosen), y: chosen.map((row) => places.get(row.site) + jitter(row)),
         customdata: chosen.map((row) => row.name), text: chosen.map((row) => escaped(row.name)),
         hovertemplate: "%{text}<br>%{x:.4g}<extra></extra>",
-        marker: { symbol, size: many ? 5 : 9, opacity: many ? 0.65 : 0.9, color: Charts.colour(`${outcome === "unjudged" ? "none" : outcome}-fill`) },
+        marker: { symbol, size: study.rows.length > 500 ? 5 : 9, opacity: 0.8, color: Charts.colour(`${outcome === "unjudged" ? "none" : outcome}-fill`) },
       };
     });
     const chart = document.querySelector("#distribution");
@@ -43,7 +42,7 @@
       data: [boxes, ...points],
       layout: {
         margin: { l: 16, t: 36 },
-        legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
+        legend: { itemsizing: "constant", orientation: "h", x: 0, y: 1, yanchor: "bottom" },
         xaxis: { title: { text: escaped(metric.name + (metric.unit && ` (${metric.unit})`)) }, zeroline: false },
         yaxis: { tickvals: [...places.values()], ticktext: study.sites.map(label), range: [places.size - 0.5, -0.5], showgrid: false, zeroline: false, showticklabels: places.size > 1 },
       },
@@ -58,5 +57,5 @@
   );
   select.value = FIRST_SHOWN.find((name) => study.metrics.some((each) => each.name === name)) ?? select.value;
   select.addEventListener("change", draw);
-  addEventListener("load", () => setTimeout(draw));
+  draw();
 })();

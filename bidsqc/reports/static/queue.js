@@ -2,7 +2,8 @@
 (() => {
   const find = (id) => document.getElementById(id);
   const form = find("rating");
-  let { queue, progress } = JSON.parse(find("start").textContent);
+  let queue = null;
+  let done = [];
   let position = null;
   let questions = null;
   let shownAnswers = "";
@@ -14,8 +15,8 @@
   const address = (at) => `scans/${queue}/${at}`;
   const changed = () => questions !== null && JSON.stringify(questions.answers) !== shownAnswers;
 
-  async function ask(at, options) {
-    const response = await fetch(address(at) + location.search, options).catch(() => {
+  async function ask(path, options) {
+    const response = await fetch(path + location.search, options).catch(() => {
       throw new Error("The server does not answer. Start bidsqc rate again, and open its new link.");
     });
     if (!response.ok) throw new Error(await response.text());
@@ -25,7 +26,7 @@
   function load(at) {
     const key = address(at);
     if (!loaded.has(key)) {
-      loaded.set(key, ask(at));
+      loaded.set(key, ask(key));
       loaded.get(key).catch(() => loaded.delete(key));
     }
     return loaded.get(key);
@@ -33,18 +34,15 @@
 
   // The next unrated scan, round past the end; null when there is none.
   function unratedAfter(at) {
-    const done = progress[queue];
     const next = done.indexOf(false, at + 1) >= 0 ? done.indexOf(false, at + 1) : done.indexOf(false);
     return next < 0 ? null : next;
   }
 
   function showProgress() {
-    const count = (name) => progress[name].filter(Boolean).length;
-    for (const option of find("queue").options) {
-      option.textContent = `${option.dataset.label}: ${count(option.value)} of ${progress[option.value].length} rated`;
-    }
+    const count = done.filter(Boolean).length;
+    find("count").textContent = `${count} rated`;
     find("queue").value = queue;
-    Object.assign(find("progress"), { max: progress[queue].length || 1, value: count(queue) });
+    Object.assign(find("progress"), { max: done.length || 1, value: count });
   }
 
   function leave() {
@@ -55,7 +53,7 @@
 
   async function show(at) {
     leave();
-    const total = progress[queue].length;
+    const total = done.length;
     const failure = (error) => ({ error });
     const scan = at === null ? null : await load(at).catch(failure);
     position = at;
@@ -68,7 +66,7 @@
       return;
     }
     find("position").textContent = `Scan ${at + 1} of ${total}`;
-    find("rated").hidden = !progress[queue][at];
+    find("rated").hidden = !done[at];
     find("previous").disabled = at === 0;
     find("next").disabled = at === total - 1;
     draw(scan, drafts.get(address(at)));
@@ -95,15 +93,28 @@
     if (!answers) return;
     showStatus("Saving…");
     try {
-      ({ progress } = await ask(position, { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(answers) }));
+      ({ done } = await ask(address(position), { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(answers) }));
     } catch (error) {
       return showStatus(`Not saved. ${error.message}`, "exclude");
     }
     const saved = `Saved: scan ${position + 1}, rated ${answers.rating.toFixed(2)}.`;
     shownAnswers = JSON.stringify(questions.answers);
-    loaded.forEach((_, key) => key.startsWith(`scans/${queue}/`) || loaded.delete(key));
     await show(unratedAfter(position));
     if (questions || position === null) showStatus(saved, "accept");
+  }
+
+  async function openQueue() {
+    const chosen = find("queue").value;
+    try {
+      ({ done } = await ask(`scans/${chosen}`));
+    } catch (error) {
+      showProgress();
+      return showStatus(error.message, "exclude");
+    }
+    leave();
+    loaded.clear(); // a scan in two queues may have been rated in the other
+    queue = chosen;
+    await show(unratedAfter(-1));
   }
 
   // One thing at a time, or a quick second Enter would rate a scan that nobody has seen.
@@ -122,17 +133,12 @@
   find("previous").addEventListener("click", alone(() => move(-1)));
   find("next").addEventListener("click", alone(() => move(1)));
   find("revisit").addEventListener("click", alone(() => show(0)));
-  find("queue").addEventListener("change", alone(() => {
-    leave();
-    queue = find("queue").value;
-    find("queue").blur();
-    return show(unratedAfter(-1));
-  }));
+  find("queue").addEventListener("change", alone(openQueue));
   listenForKeys(form, () => (busy ? null : questions));
   addEventListener("keydown", (event) => {
     const button = { p: position === null ? "revisit" : "previous", n: "next" }[shortcut(event)];
     if (button && find(button).offsetParent) find(button).click();
   });
   addEventListener("beforeunload", (event) => (changed() || drafts.size > 0) && event.preventDefault());
-  alone(() => show(unratedAfter(-1)))();
+  alone(openQueue)();
 })();

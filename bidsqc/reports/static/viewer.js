@@ -33,7 +33,7 @@ class Viewer extends EventTarget {
       event.preventDefault();
       this.step(Math.sign(-event.deltaY));
     });
-    this.ready = Promise.all(this.series.map((each) => this.loadMasks(each))).then(() => this.drawAll());
+    Promise.all(this.series.map((each) => this.loadMasks(each))).then(() => this.drawAll());
   }
 
   get outlines() {
@@ -63,7 +63,7 @@ class Viewer extends EventTarget {
     if (!mark) return;
     const marked = this.marked.has(series.indices[position]);
     mark.setAttribute("aria-pressed", marked);
-    mark.textContent = marked ? "✓ bad" : "bad?";
+    mark.textContent = marked ? "✓ bad" : "mark bad";
     slice.classList.toggle("found-bad", this.found.has(series.indices[position]));
   }
 

@@ -1,0 +1,54 @@
+"""What a scan's page costs to draw and to store.
+
+python -m benchmarks.scan_page DATA_DIR
+
+DATA_DIR holds the BIDS datasets `adult` (with sub-pet) and `fetal` (with sub-chuv and its masks).
+"""
+
+import argparse
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+from bidsqc.adult.profile import ADULT
+from bidsqc.core.profile import Profile
+from bidsqc.core.record import Provenance, Record, Verdict
+from bidsqc.core.scan import Scan
+from bidsqc.core.settings import Method
+from bidsqc.dataset.nifti import read_image
+from bidsqc.fetal.profile import FETAL
+from bidsqc.reports.scan_page import write_scan_page
+
+REPEATS = 5
+
+
+def report(profile: Profile, path: Path, mask: Path | None) -> None:
+    scan = Scan(path, "scan", profile.suffixes[0])
+    prepared = profile.prepare(scan, read_image(path).volume, mask and read_image(mask).volume, Method())
+    values = {metric.name: 1.0 for metric in profile.metrics}
+    reference = dict.fromkeys(values, (0.0, 2.0))
+    record = Record(scan.name, scan.suffix, "ok", Provenance(profile.name), values=values)
+    seconds = []
+    with tempfile.TemporaryDirectory() as folder:
+        for _ in range(REPEATS):
+            started = time.process_time()
+            panels = profile.panels(prepared, record)
+            write_scan_page(Path(folder), record, Verdict("accept"), panels, profile.metrics, reference)
+            seconds.append(time.process_time() - started)
+        size = Path(folder, "scan.html").stat().st_size
+    print(f"{path.name}: {statistics.median(seconds):.2f} CPU s, {size / 1e6:.2f} MB")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data_dir", type=Path)
+    data = parser.parse_args().data_dir
+    report(ADULT, min(data.glob("adult/sub-pet/**/*_T1w.nii.gz")), None)
+    stack = "sub-chuv/anat/sub-chuv_run-1_T2w"
+    mask = data / "fetal/derivatives/masks" / f"{stack}_desc-brain_mask.nii.gz"
+    report(FETAL, data / "fetal" / f"{stack}.nii.gz", mask)
+
+
+if __name__ == "__main__":
+    main()
