@@ -7,10 +7,10 @@ from nibabel.orientations import io_orientation
 from bidsqc.core.device import torch_device
 from bidsqc.core.metric import Measurement, Metric
 from bidsqc.core.settings import Device
-from bidsqc.fetal.networks import MIRRORS, QualityNetwork, as_slices, centred, resized, shipped_network
-from bidsqc.fetal.stack import Stack, bounding_box
+from bidsqc.fetal.descriptors import describe
+from bidsqc.fetal.networks import QualityNetwork, shipped_network
+from bidsqc.fetal.stack import Stack
 
-BRIGHTEST = 4.0
 BAD_SLICE = 0.5
 NOTE = "From a network trained on simulation, not on people's ratings."
 METRICS = tuple(
@@ -24,26 +24,20 @@ METRICS = tuple(
 
 def score(stack: Stack, device: Device) -> Measurement:
     tidy = stack.tidied()
-    slices = network_input(tidy).to(torch_device(device))
-    network = shipped_network(QualityNetwork, device)
-    with torch.inference_mode():
-        views = [network(slices.flip(axes), [len(slices)]) for axes in MIRRORS]
-    of_slices, of_stack = (
-        torch.stack(each).sigmoid().mean(dim=0).cpu().numpy() for each in zip(*views, strict=True)
-    )
-
+    of_slices, values = judge_slices(describe(tidy), device)
     stored = np.arange(stack.brain.shape[2])[:: int(io_orientation(stack.image.affine)[2, 1])]
-    return Measurement(
-        {"sim_slice_quality": 1 - float(of_slices.mean()), "sim_stack_quality": 1 - float(of_stack[0])},
-        details={"bad_slices": sorted(stored[tidy.box[2]][of_slices > BAD_SLICE].tolist())},
-    )
+    bad_slices = sorted(stored[tidy.box[2]][of_slices > BAD_SLICE].tolist())
+    return Measurement(values, details={"bad_slices": bad_slices})
 
 
-def network_input(stack: Stack) -> torch.Tensor:
-    """Image and mask of each slice from the first with brain to the last, free of the scanner's scale."""
-    box = bounding_box(stack.brain, np.array([2, 2, 0]))
-    image, brain = stack.image.data[box], stack.brain[box]
-    level = np.percentile(np.abs(image[brain]), 75) or np.abs(image).max() or 1
-    slices = torch.cat([as_slices(image / level).clamp(0, BRIGHTEST), as_slices(brain)], dim=1)
-    size = QualityNetwork.SIZE
-    return centred(resized(slices, stack.image.spacing, QualityNetwork.PIXEL_MM), size, size)
+def judge_slices(descriptors: np.ndarray, device: Device) -> tuple[np.ndarray, dict[str, float]]:
+    """Each slice's damage from 0 to 1, and the two metrics. The stack is read in both directions."""
+    forwards = torch.from_numpy(descriptors).to(torch_device(device))
+    both = torch.stack([forwards, forwards.flip(0)])
+    with torch.inference_mode():
+        of_slices, of_stack = shipped_network(QualityNetwork, device)(both, both.new_ones(both.shape[:2]))
+    damage = ((of_slices[0].sigmoid() + of_slices[1].flip(0).sigmoid()) / 2).cpu().numpy()
+    return damage, {
+        "sim_slice_quality": 1 - float(damage.mean()),
+        "sim_stack_quality": 1 - float(of_stack.sigmoid().mean()),
+    }

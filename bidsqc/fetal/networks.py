@@ -25,85 +25,80 @@ QUALITY_WEIGHTS = SHIPPED / "fetal_quality" / "weights.safetensors"
 Network = TypeVar("Network", bound=nn.Module)
 
 
-def _block(inputs: int, outputs: int, stride: int = 1) -> nn.Sequential:
+def _layer(inputs: int, outputs: int, size: int = 3, stride: int = 1) -> nn.Sequential:
     return nn.Sequential(
-        nn.Conv2d(inputs, outputs, 3, stride, padding=1, bias=False),
-        nn.BatchNorm2d(outputs),
-        nn.ReLU(inplace=True),
-        nn.Conv2d(outputs, outputs, 3, padding=1, bias=False),
+        nn.Conv2d(inputs, outputs, size, stride, padding=(size - stride) // 2, bias=False),
         nn.BatchNorm2d(outputs),
         nn.ReLU(inplace=True),
     )
 
 
 class MaskNetwork(nn.Module):
-    """A 2D U-Net: brain logits for each slice alone, so that the mask keeps the slices' misalignment."""
+    """A 2D U-Net: brain logits for each slice alone, so that the mask keeps the slices' misalignment.
+
+    It works at half the input's resolution. A smooth outline loses nothing by interpolating the logits.
+    """
 
     PIXEL_MM = 1.5
-    WIDTHS = (16, 32, 48, 80, 128)
-    STRIDE = 2 ** (len(WIDTHS) - 1)
+    WIDTHS = (16, 32, 48, 80)
+    STRIDE = 2 ** len(WIDTHS)
     BRIGHTEST = 2.0
 
     def __init__(self) -> None:
         super().__init__()
-        self.down = nn.ModuleList(_block(*pair) for pair in pairwise((1, *self.WIDTHS)))
+        first = self.WIDTHS[0]
+        self.stem = nn.Sequential(_layer(1, first, size=4, stride=2), _layer(first, first))
+        self.down = nn.ModuleList(
+            nn.Sequential(nn.MaxPool2d(2), _layer(slim, wide), _layer(wide, wide))
+            for slim, wide in pairwise(self.WIDTHS)
+        )
         steps = list(pairwise(reversed(self.WIDTHS)))
         self.narrow = nn.ModuleList(nn.Conv2d(wide, slim, 1) for wide, slim in steps)
-        self.up = nn.ModuleList(_block(slim, slim) for _, slim in steps)
-        self.head = nn.Conv2d(self.WIDTHS[0], 1, 1)
+        self.up = nn.ModuleList(_layer(slim, slim) for _, slim in steps)
+        self.head = nn.Conv2d(first, 1, 1)
 
     def forward(self, slices: torch.Tensor) -> torch.Tensor:
-        features, skips = self.down[0](slices.clamp(0, self.BRIGHTEST)), []
-        for block in self.down[1:]:
+        features, skips = self.stem(slices.clamp(0, self.BRIGHTEST) - 0.4), []
+        for block in self.down:
             skips.append(features)
-            features = block(functional.max_pool2d(features, 2))
-        for narrow, block in zip(self.narrow, self.up, strict=True):
-            features = block(functional.interpolate(narrow(features), scale_factor=2) + skips.pop())
-        return self.head(features)
+            features = block(features)
+        for narrow, layer in zip(self.narrow, self.up, strict=True):
+            features = layer(functional.interpolate(narrow(features), scale_factor=2) + skips.pop())
+        return functional.interpolate(self.head(features), scale_factor=2, mode="bilinear")
 
 
 class QualityNetwork(nn.Module):
-    """Encodes each slice with its two neighbours, then reads along the stack."""
+    """Reads the slices' descriptors along the stack, and gives logits of damage for each and for the whole."""
 
-    PIXEL_MM = 1.25
-    SIZE = 96
-    WIDTHS = (24, 32, 48, 64)
-    CONTEXT = 64
+    DESCRIPTORS = 51
+    WIDTH = 48
 
     def __init__(self) -> None:
         super().__init__()
-        self.encode = nn.Sequential(*(_block(*pair, stride=2) for pair in pairwise((4, *self.WIDTHS))))
-        self.project = nn.Linear(2 * self.WIDTHS[-1], self.CONTEXT)
+        self.register_buffer("centre", torch.zeros(self.DESCRIPTORS))
+        self.register_buffer("spread", torch.ones(self.DESCRIPTORS))
+        self.embed = nn.Sequential(
+            nn.Linear(self.DESCRIPTORS, self.WIDTH), nn.GELU(), nn.Linear(self.WIDTH, self.WIDTH)
+        )
         self.along = nn.ModuleList(
-            nn.Conv1d(self.CONTEXT, self.CONTEXT, 3, padding=reach, dilation=reach) for reach in (1, 2, 4)
+            nn.Conv1d(self.WIDTH, self.WIDTH, 3, padding=reach, dilation=reach) for reach in (1, 1, 2, 4)
         )
-        self.slice_head = nn.Linear(self.CONTEXT, 1)
+        self.dropout = nn.Dropout(0.1)
+        self.slice_head = nn.Linear(self.WIDTH, 1)
         self.stack_head = nn.Sequential(
-            nn.Linear(2 * self.CONTEXT, self.CONTEXT), nn.ReLU(), nn.Linear(self.CONTEXT, 1)
+            nn.Linear(self.WIDTH + 1, self.WIDTH), nn.GELU(), nn.Linear(self.WIDTH, 1)
         )
 
-    def forward(self, slices: torch.Tensor, counts: list[int]) -> tuple[torch.Tensor, torch.Tensor]:
-        """Logits of damage for each slice and each stack.
-
-        `slices` (slice, image and mask, row, column) holds one stack after another, of `counts` slices.
-        """
-        maps = self.encode(torch.cat([_with_neighbours(stack) for stack in slices.split(counts)]))
-        features = self.project(torch.cat([maps.mean(dim=(2, 3)), maps.amax(dim=(2, 3))], dim=1))
-        features = nn.utils.rnn.pad_sequence(list(features.split(counts)), batch_first=True).mT
-        lengths = torch.tensor(counts, device=slices.device)[:, None]
-        present = torch.arange(max(counts), device=slices.device) < lengths
+    def forward(self, descriptors: torch.Tensor, present: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """`descriptors` is (stack, slice, descriptor), and `present` is 0 where a stack is padded."""
+        # Clamped, so that a scanner unlike the simulator cannot push the network far from what it knows.
+        scaled = ((descriptors - self.get_buffer("centre")) / self.get_buffer("spread")).clamp(-4, 4)
+        features = self.embed(scaled).mT * present[:, None]
         for layer in self.along:
-            features = (features + layer(features).relu()) * present[:, None]
-        worst = features.masked_fill(~present[:, None], -torch.inf).amax(dim=2)
-        pooled = torch.cat([features.sum(dim=2) / lengths, worst], dim=1)
-        return self.slice_head(features.mT[present])[:, 0], self.stack_head(pooled)[:, 0]
-
-
-def _with_neighbours(stack: torch.Tensor) -> torch.Tensor:
-    """The slices before, at and after each, blanked away from their masks, then its own mask."""
-    padded = functional.pad(stack, (0, 0, 0, 0, 0, 0, 1, 1))
-    images, masks = torch.stack([padded[:-2], stack, padded[2:]], dim=2).unbind(dim=1)
-    return torch.cat([images * masks.amax(dim=1, keepdim=True), stack[:, 1:]], dim=1)
+            features = (features + self.dropout(functional.gelu(layer(features)))) * present[:, None]
+        of_slices = self.slice_head(features.mT)[..., 0]
+        summed = torch.cat([features, (4 * of_slices.sigmoid() * present)[:, None]], dim=1).sum(dim=2)
+        return of_slices, self.stack_head(summed / present.sum(dim=1, keepdim=True))[:, 0]
 
 
 def as_slices(data: np.ndarray) -> torch.Tensor:
@@ -124,7 +119,7 @@ def centred(slices: torch.Tensor, rows: int, columns: int) -> torch.Tensor:
 
 def save_network(network: nn.Module, path: Path) -> None:
     tensors = {
-        name: (tensor.half() if tensor.dim() > 1 else tensor).cpu().contiguous()
+        name: (tensor.half() if tensor.dim() > 1 else tensor).contiguous()
         for name, tensor in network.state_dict().items()
     }
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -141,6 +136,6 @@ def read_network(network: Network, path: Path) -> Network:
 
 
 @functools.cache
-def shipped_network(kind: type[MaskNetwork | QualityNetwork], device: Device) -> nn.Module:
+def shipped_network(kind: type[nn.Module], device: Device) -> nn.Module:
     network = read_network(kind(), MASK_WEIGHTS if kind is MaskNetwork else QUALITY_WEIGHTS)
     return network.to(torch_device(device), memory_format=torch.channels_last).eval()  # type: ignore[call-overload]

@@ -100,9 +100,9 @@ def cut_slices(
     the nearest voxel is taken, so that moving a real slice does not also blur it.
     """
     to_unit = poses[:, :3] / (np.array(volume.shape[1:]) * spacing / 2)[:, None]
-    matrices = torch.tensor(to_unit[:, ::-1].copy(), dtype=torch.float32).to(volume.device, non_blocking=True)
+    matrices = torch.tensor(to_unit[:, ::-1].copy(), dtype=torch.float32)
     rows, columns, depths = (
-        (torch.arange(size, device=volume.device) - (size - 1) / 2) * float(step)
+        (torch.arange(size) - (size - 1) / 2) * float(step)
         for size, step in zip((*shape, 3 if thickness_mm else 1), (*pixel_mm, thickness_mm / 3), strict=True)
     )
     points = torch.stack(torch.meshgrid(rows, columns, depths, indexing="ij"), dim=-1).reshape(-1, 3)
@@ -163,7 +163,7 @@ def _draw_moves(
     """Each slice's rigid move, and how far it takes the tissue from where most slices have it."""
     steps = rng.normal(0, rng.uniform(0, 0.3), (count, 6))  # no fetus is quite still
     free = np.ones(6) if rng.random() < 0.6 else np.array([1, 1, 0, 0, 0, 0])
-    reach = (4 + 7 * amount) * np.exp(rng.normal(0, 0.35))
+    reach = (4 + 7 * amount) * np.exp(rng.normal(0, 0.45))
     held = rng.random() < 0.5
     for episode in _episodes(order, amount, rng):
         direction = rng.normal(size=(1 if held else len(episode), 6)) * free

@@ -1,54 +1,51 @@
-"""The training loop of both networks. It runs by the clock."""
+"""The training loop of both networks, made for a few minutes on one CPU core."""
 
-import argparse
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import torch
 from torch import nn
 
-from bidsqc.fetal.networks import read_network, save_network
+from bidsqc.fetal.networks import save_network
 
-WARM_UP = 0.04
+WARM_UP, COOL_DOWN = 0.02, 0.6  # shares of the steps
 REPORTS = 10
-
-
-def parse_arguments(description: str | None) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("corpus", type=Path)
-    parser.add_argument("weights", type=Path, help="the file to write")
-    parser.add_argument("--seconds", type=float, required=True)
-    parser.add_argument("--start-from", type=Path, help="weights to go on from")
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--device", default="cuda")
-    return parser.parse_args()
+MOMENTUM = 0.9
 
 
 def fit(
-    network: nn.Module,
-    loss_of_batch: Callable[[], torch.Tensor],
-    validate: Callable[[], str],
-    arguments: argparse.Namespace,
+    network: nn.Module, losses: Iterator[torch.Tensor], validate: Callable[[], str], steps: int, path: Path
 ) -> None:
-    if arguments.start_from:
-        read_network(network, arguments.start_from)
-    network.to(arguments.device, memory_format=torch.channels_last)
-    optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.03, fused=True)
-    started, steps, reports = time.monotonic(), 0, 0
-    while reports < REPORTS:
-        done = (time.monotonic() - started) / arguments.seconds
-        optimiser.param_groups[0]["lr"] = 3e-3 * max(min(done / WARM_UP, 1.3 * (1 - done), 1), 0.005)
-        loss = loss_of_batch()
-        optimiser.zero_grad()
+    """Muon for the hidden layers, which needs far fewer steps than Adam, and Adam for the rest."""
+    hidden = [each for each in network.parameters() if each.dim() > 1 and len(each) > 1]
+    rest = [each for each in network.parameters() if each.dim() == 1 or len(each) == 1]
+    # torch's Muon takes matrices only and works in bfloat16, which most CPUs have to emulate.
+    muon = torch.optim.SGD(hidden, weight_decay=0.02)
+    adam = torch.optim.Adam(rest)
+    momenta = [torch.zeros_like(each) for each in hidden]
+    for step, loss in zip(range(1, steps + 1), losses, strict=False):
+        rate = min(step / steps / WARM_UP, (1 - step / steps) / COOL_DOWN + 0.01, 1)
+        muon.param_groups[0]["lr"], adam.param_groups[0]["lr"] = 0.015 * rate, 0.005 * rate
+        network.zero_grad()
         loss.backward()
-        nn.utils.clip_grad_norm_(network.parameters(), 1.0)
-        optimiser.step()
-        steps += 1
-        if done * REPORTS >= reports + 1:
-            reports = int(done * REPORTS)
-            save_network(network, arguments.weights)
+        for weight, momentum in zip(hidden, momenta, strict=True):
+            momentum.lerp_(weight.grad, 1 - MOMENTUM)
+            weight.grad.copy_(_orthogonalised(weight.grad.lerp(momentum, MOMENTUM)))
+        muon.step()
+        adam.step()
+        if step % max(steps // REPORTS, 1) == 0 or step == steps:
+            save_network(network, path)
             network.eval()
             with torch.no_grad():
-                print(f"{type(network).__name__} step {steps} loss {loss:.3f} {validate()}", flush=True)
+                print(f"step {step}, {time.process_time():.0f} CPU s: {validate()}", flush=True)
             network.train()
+
+
+def _orthogonalised(update: torch.Tensor) -> torch.Tensor:
+    """Newton-Schulz steps that take every singular value near 1, with Muon's published coefficients."""
+    matrix = update.flatten(1) / (update.norm() + 1e-12)
+    for _ in range(5):
+        gram = matrix @ matrix.T
+        matrix = 3.4445 * matrix + (2.0315 * gram @ gram - 4.775 * gram) @ matrix
+    return matrix.reshape(update.shape)

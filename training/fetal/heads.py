@@ -8,13 +8,13 @@ from training.fetal.corpus import CORTEX, OUTER_CSF, VENTRICLES, Source
 
 
 class Brain:
-    """A source on the device that makes its heads."""
+    """A source, and the heads that can be made of it."""
 
-    def __init__(self, source: Source, device: str) -> None:
+    def __init__(self, source: Source) -> None:
         self.spacing = source.spacing
-        self.image = torch.tensor(source.image, device=device)
-        self.distance = torch.tensor(source.distance, device=device)
-        self.tissues = torch.tensor(source.tissues, device=device).long()
+        self.image = torch.tensor(source.image)
+        self.distance = torch.tensor(source.distance)
+        self.tissues = torch.tensor(source.tissues).long()
         self.means = np.array([_mean(source.image[source.tissues == label]) for label in range(9)])
         self.radii = np.ptp(np.argwhere(source.distance < 0), axis=0) * self.spacing / 2
 
@@ -26,7 +26,7 @@ class Brain:
         image = torch.lerp(
             self._contrast(rng, fluid), fluid + 0.04 * self._field(8), _step(self.distance + 0.9)
         )
-        if rng.random() < 0.08:  # a stack whose surroundings were masked away
+        if rng.random() < 0.06:  # a stack whose surroundings were masked away
             return torch.stack([image * _step(-depth), torch.ones_like(image), depth])
 
         fine, coarse = self._field(rng.uniform(2.5, 6)), self._field(rng.uniform(12, 30))
@@ -55,7 +55,7 @@ class Brain:
             levels[VENTRICLES] = fluid if rng.random() < 0.7 else levels[1]
             levels[0] = self.means[0] = self.means[OUTER_CSF]
             table = torch.tensor(np.stack([levels, self.means]), dtype=torch.float32)
-            new, old = table.to(self.image.device, non_blocking=True)[:, self.tissues]
+            new, old = table[:, self.tissues]
             image = self.image + rng.uniform(0.5, 1) * (new - old)
             image = torch.lerp(image, new, rng.uniform(0, 0.6))
         return image * (1 + rng.uniform(0, 0.08) * self._field(rng.uniform(4, 12)))
@@ -64,7 +64,7 @@ class Brain:
         """Signed distances to a mass under the brain and to two eyes, in an RAS volume."""
         x, y, z = torch.meshgrid(
             *(
-                (torch.arange(size, device=self.image.device) - size / 2) * float(step)
+                (torch.arange(size) - size / 2) * float(step)
                 for size, step in zip(self.image.shape, self.spacing, strict=True)
             ),
             indexing="ij",
@@ -77,9 +77,9 @@ class Brain:
 
     def _field(self, scale_mm: float) -> torch.Tensor:
         knots = np.ceil(np.array(self.image.shape) * self.spacing / scale_mm).astype(int) + 1
-        field = 1.5 * torch.randn(*knots.tolist(), device=self.image.device)
+        field = 1.5 * torch.randn(*knots.tolist())
         for size in self.image.shape:  # one axis at a time, which is far quicker than trilinear
-            identity = torch.eye(len(field), device=field.device)[None]
+            identity = torch.eye(len(field))[None]
             field = torch.tensordot(
                 field, functional.interpolate(identity, size, mode="linear")[0], ([0], [0])
             )

@@ -1,43 +1,73 @@
 """Trains the network that finds the fetal brain."""
 
-import torch
-from torch.nn import functional
+import argparse
+from collections import deque
+from collections.abc import Iterator
+from pathlib import Path
 
-from bidsqc.fetal.networks import MaskNetwork
+import numpy as np
+import torch
+from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
+
+from bidsqc.fetal.networks import MASK_WEIGHTS, MIRRORS, MaskNetwork
 from training.fetal.corpus import unpack
-from training.fetal.fitting import fit, parse_arguments
+from training.fetal.fitting import fit
 from training.fetal.scenes import Scenes
 
-GROUPS = 8
+GROUPS = 16
+# A scene costs more to make than to learn from, so it is shown several times, mirrored and rescaled.
+SHOWINGS = 6
+REMEMBERED = 6000
 
 
 def dice(predicted: torch.Tensor, label: torch.Tensor) -> torch.Tensor:
     """The mean over slices. The added pixels let an empty slice score 1."""
     overlap, total = (predicted * label).sum(dim=(1, 2, 3)), (predicted + label).sum(dim=(1, 2, 3))
-    return ((2 * overlap + 50) / (total + 50)).mean()
+    return ((2 * overlap + 100) / (total + 100)).mean()
+
+
+def losses(network: MaskNetwork, scenes: Scenes, size: int) -> Iterator[torch.Tensor]:
+    rng = np.random.default_rng(0)
+    memory: deque[torch.Tensor] = deque(maxlen=REMEMBERED)
+    while True:
+        fresh = torch.cat(scenes.batch(GROUPS), dim=1).half()
+        memory.extend(fresh)
+        for _ in range(SHOWINGS * len(fresh) // size):
+            batch = torch.stack([memory[index] for index in rng.integers(len(memory), size=size)]).float()
+            batch = (batch.mT if rng.random() < 0.5 else batch).flip(MIRRORS[rng.integers(len(MIRRORS))])
+            image, label = batch.contiguous().split(1, dim=1)
+            gamma, gain = torch.empty(2, size, 1, 1, 1).uniform_(-0.2, 0.2).exp()
+            logits = network((gain * image**gamma).contiguous(memory_format=torch.channels_last))
+            yield 4 * cross_entropy(logits, label) + 1 - dice(logits.sigmoid(), label)
 
 
 def main() -> None:
-    arguments = parse_arguments(__doc__)
-    torch.manual_seed(arguments.seed)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("corpus", type=Path)
+    parser.add_argument("weights", type=Path, nargs="?", default=MASK_WEIGHTS)
+    parser.add_argument("--steps", type=int, default=7000)
+    parser.add_argument("--batch", type=int, default=16)
+    parser.add_argument("--device", default="cpu")
+    arguments = parser.parse_args()
+    torch.set_default_device(arguments.device)
+    torch.manual_seed(0)
+    torch.set_flush_denormal(True)
     sources = unpack(arguments.corpus)
-    scenes = Scenes(sources, arguments.device, arguments.seed)
     unseen = sources | {"atlas": sources["validation"], "phantom": [], "folded": []}
-    images, labels = Scenes(unseen, arguments.device, seed=1).batch(2 * GROUPS)
-    network = MaskNetwork()
-
-    def loss_of_batch() -> torch.Tensor:
-        image, label = scenes.batch(GROUPS)
-        with torch.autocast(arguments.device, torch.bfloat16):
-            logits = network(image.contiguous(memory_format=torch.channels_last)).float()
-        return (
-            3 * functional.binary_cross_entropy_with_logits(logits, label) + 1 - dice(logits.sigmoid(), label)
-        )
+    images, labels = Scenes(unseen, seed=1).batch(GROUPS)
+    network = MaskNetwork().to(memory_format=torch.channels_last)
 
     def validate() -> str:
-        return f"validation Dice {dice((network(images) > 0).float(), (labels > 0.5).float()):.3f}"
+        found = torch.cat([network(batch) for batch in images.split(arguments.batch)]) > 0
+        return f"validation Dice {dice(found.float(), (labels > 0.5).float()):.3f}"
 
-    fit(network, loss_of_batch, validate, arguments)
+    fit(
+        network,
+        losses(network, Scenes(sources, seed=0), arguments.batch),
+        validate,
+        arguments.steps,
+        arguments.weights,
+    )
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from bidsqc.fetal.simulate import cut_slices
 from training.fetal.corpus import Source
 from training.fetal.heads import Brain
 
-SIZE = 128
+SIZE = 96
 PIXEL = np.full(2, MaskNetwork.PIXEL_MM)
 GROUP = 16  # slices cut from one volume at a time
 # The drawn masks take in the skull and the atlas's stop at the fluid. The labels meet in between.
@@ -18,19 +18,19 @@ ATLAS_MARGIN_MM, DRAWN_MARGIN_MM = 1.0, -0.8
 
 
 class Scenes:
-    def __init__(self, sources: dict[str, list[Source]], device: str, seed: int) -> None:
-        self.device, self.rng = device, np.random.default_rng(seed)
+    def __init__(self, sources: dict[str, list[Source]], seed: int) -> None:
+        self.rng = np.random.default_rng(seed)
         kinds = ("atlas", "phantom", "folded", "folded")
-        self.brains = [Brain(source, device) for kind in kinds for source in sources[kind]]
+        self.brains = [Brain(source) for kind in kinds for source in sources[kind]]
         self.real, self.adults = (
             [(self._channels(source), source.spacing) for source in sources[kind]]
             for kind in ("real", "adult")
         )
-        self.heads = [self._new_head() for _ in range(2)]
+        self.heads = [self._new_head() for _ in range(6)]
 
     def batch(self, groups: int) -> tuple[torch.Tensor, torch.Tensor]:
         """Images and soft labels. A quarter are real slices, half of those with their own surroundings."""
-        self.heads = [*self.heads[-31:], self._new_head()]
+        self.heads = [*self.heads[-15:], self._new_head()]
         real = max(groups // 8, 1)
         parts = [self._cut_head() for _ in range(groups - 2 * real)]
         for own_surroundings in [False, True] * real:
@@ -47,7 +47,7 @@ class Scenes:
     def _channels(self, source: Source) -> torch.Tensor:
         channels = np.stack([source.image, np.ones_like(source.image), source.distance])
         channels[2] -= 16  # what lies outside the volume is sampled as 0, and must be far from the brain
-        return torch.tensor(channels, device=self.device)
+        return torch.tensor(channels)
 
     def _new_head(self) -> tuple[torch.Tensor, Brain]:
         brain = self.brains[self.rng.integers(len(self.brains))]
@@ -62,7 +62,7 @@ class Scenes:
         scale[:, 0] *= rng.choice([-1, 1], GROUP)
         poses = np.tile(np.eye(4), (GROUP, 1, 1))
         poses[:, :3, :3] = rotation.as_matrix() * scale[:, None]
-        off_centre = np.c_[rng.uniform(-45, 45, (GROUP, 2)), np.zeros(GROUP)]
+        off_centre = np.c_[rng.uniform(-32, 32, (GROUP, 2)), np.zeros(GROUP)]
         poses[:, :3, 3] = centres + np.einsum("nij,nj->ni", poses[:, :3, :3], off_centre)
         return poses
 
@@ -101,30 +101,30 @@ class Scenes:
         invented = self._shapes(count)
         borrowed = []
         for _ in range(groups):
-            if self.rng.random() < 0.15:
+            if self.rng.random() < 0.12:
                 borrowed.append(torch.cat([self._cut_adult(), torch.zeros_like(invented[:GROUP])], dim=1))
             else:
                 image, _, depth = self._cut_real(on_head=False)
                 borrowed.append(torch.cat([image, (6 - depth).clamp(0, 1)], dim=1))
-        image, own_brain = torch.cat(borrowed)[torch.randperm(count, device=self.device)].split(1, dim=1)
+        image, own_brain = torch.cat(borrowed)[torch.randperm(count)].split(1, dim=1)
         image = torch.lerp(image, invented, own_brain)
         image = torch.lerp(image, self._recoloured(image), self._chance(0.3, count))
         patch = (8 * self._field(4, count)).clamp(0, 1) * self._chance(0.4, count)
         image = torch.lerp(image, image.roll(1, 0).mT, patch)
-        return torch.lerp(image, invented, self._chance(0.3, count)) * self._chance(0.96, count)
+        return torch.lerp(image, invented, self._chance(0.2, count)) * self._chance(0.96, count)
 
     def _shapes(self, count: int) -> torch.Tensor:
         """Blobs, loops and walled ovals with textures, after the organs that could pass for a head."""
         image = self._uniform(0.05, 0.6, count) + 0.1 * self._field(5, count)
-        axis = torch.linspace(-1, 1, SIZE, device=self.device)
-        for knots in (3, 5, 0, 8, 0, 14, 0, 24):
+        axis = torch.linspace(-1, 1, SIZE)
+        for knots in (3, 0, 6, 0, 14):
             if knots:
                 inside = (self._field(knots, count) - self._uniform(0.2, 1.6, count)) * (SIZE / knots / 2)
             else:
                 rows = (axis[:, None] - self._uniform(-0.8, 0.8, count)) * self._uniform(0.7, 1.4, count)
                 radius = torch.hypot(rows, axis - self._uniform(-0.8, 0.8, count))
-                inside = (self._uniform(0.05, 0.5, count) - radius) * SIZE / 2 + 2 * self._field(6, count)
-            grain = self._field(int(self.rng.integers(10, 64)), count) * self._uniform(0, 0.45, count) ** 2
+                inside = (self._uniform(0.07, 0.6, count) - radius) * SIZE / 2 + 2 * self._field(6, count)
+            grain = self._field(int(self.rng.integers(8, 48)), count) * self._uniform(0, 0.45, count) ** 2
             fill = torch.lerp(
                 self._uniform(0, 0.7, count), self._uniform(0.8, 1.2, count), self._chance(0.3, count)
             )
@@ -140,9 +140,9 @@ class Scenes:
 
     def _warp(self, image: torch.Tensor, label: torch.Tensor) -> tuple[torch.Tensor, ...]:
         count = len(image)
-        identity = torch.eye(2, 3, device=self.device).expand(count, 2, 3)
+        identity = torch.eye(2, 3).expand(count, 2, 3)
         grid = functional.affine_grid(identity, [count, 1, SIZE, SIZE], align_corners=False)
-        for knots, reach in ((6, 0.03), (22, 0.012)):
+        for knots, reach in ((5, 0.04), (17, 0.016)):
             shift = torch.cat([self._field(knots, count), self._field(knots, count)], dim=1)
             grid = grid + (shift * self._uniform(-reach, reach, count).clamp(min=0)).permute(0, 2, 3, 1)
         both = torch.cat([image, label], dim=1)
@@ -152,37 +152,35 @@ class Scenes:
         """Contrast, shading, signal drop, blur, noise and a field of view that may end at the head."""
         count = len(image)
         image = image.clamp(min=0) ** self._uniform(-0.4, 0.45, count).exp()
-        image = image * (self._field(3, count) * self._uniform(0, 0.35, count)).exp()
+        image = image * (self._field(3, count) * self._uniform(0, 0.25, count)).exp()
         drop = self._field(4, count).clamp(0, 1) * self._uniform(0.3, 0.85, count)
         image = image * (1 - drop * self._chance(0.12, count))
-        frequency = torch.fft.fftfreq(SIZE, device=self.device) ** 2
+        frequency = torch.fft.fftfreq(SIZE) ** 2
         sigma = self._uniform(-0.5, 0.7, count) + self._chance(0.1, count) * self._uniform(0, 1.5, count)
         falloff = (frequency[:, None] + frequency[: SIZE // 2 + 1]) * sigma * sigma.abs()  # below 0 sharpens
         image = torch.fft.irfft2(torch.fft.rfft2(image) * torch.exp(-20 * falloff).clamp(max=1.8))
         noise = self._uniform(0, 0.25, count) ** 2 + self._chance(0.06, count) * self._uniform(0, 0.15, count)
         image = torch.hypot(image + noise * torch.randn_like(image), noise * torch.randn_like(image))
-        image = image * self._uniform(-0.7, 0.4, count).exp()
+        image = image * self._uniform(-0.45, 0.25, count).exp()
 
-        axis = torch.arange(SIZE, device=self.device)
+        axis = torch.arange(SIZE)
         seen = torch.ones_like(image)
         for dim, along in ((3, axis[:, None]), (2, axis)):
             brain = label.amax(dim=dim, keepdim=True) > 0.5
-            first = torch.where(brain, along, 48).amin(dim=(2, 3), keepdim=True)
-            last = torch.where(brain, along, 80).amax(dim=(2, 3), keepdim=True)
+            first = torch.where(brain, along, 32).amin(dim=(2, 3), keepdim=True)
+            last = torch.where(brain, along, 64).amax(dim=(2, 3), keepdim=True)
             seen = seen * (along >= first - self._uniform(-5, 22, count))
             seen = seen * (along <= last + self._uniform(-5, 22, count))
         seen = torch.maximum(seen, self._chance(0.7, count))
         return image * seen, label * seen
 
     def _field(self, knots: int, count: int) -> torch.Tensor:
-        noise = torch.randn(count, 1, knots, knots, device=self.device)
-        basis = functional.interpolate(
-            torch.eye(knots, device=self.device)[None, None], (SIZE, knots), mode="bicubic"
-        )
+        noise = torch.randn(count, 1, knots, knots)
+        basis = functional.interpolate(torch.eye(knots)[None, None], (SIZE, knots), mode="bicubic")
         return basis[0, 0] @ noise @ basis[0, 0].T
 
     def _uniform(self, low: float, high: float, count: int) -> torch.Tensor:
-        return torch.empty(count, 1, 1, 1, device=self.device).uniform_(low, high)
+        return torch.empty(count, 1, 1, 1).uniform_(low, high)
 
     def _chance(self, probability: float, count: int) -> torch.Tensor:
-        return torch.empty(count, 1, 1, 1, device=self.device).bernoulli_(probability)
+        return torch.empty(count, 1, 1, 1).bernoulli_(probability)

@@ -11,19 +11,14 @@ from scipy.special import expit
 from scipy.stats import spearmanr
 
 from bidsqc.core.profile import SHIPPED
-from bidsqc.core.progress import Progress
 from bidsqc.fetal import faults, learned
 from bidsqc.learn.model import Model
 from bidsqc.learn.model_files import save_model
 from bidsqc.learn.recipes import Recipe
 from bidsqc.learn.study import Plan, Study
 from bidsqc.learn.training import train
-from training.fetal.corpus import unpack
-from training.fetal.heads import Brain
-from training.fetal.stacks import examples
+from training.fetal.table import read_rounds
 
-STACKS_PER_HEAD = 10
-HEADS = {"atlas": 5, "validation": 8, "folded": 5, "real": 12}  # of each source of that kind
 EXCLUDE_BELOW, POOR_BELOW = 1.0, 2.0  # FetMRQC's bands
 # Simulated ratings are exact and would make the odds absurdly sure. People's scatter by about 0.6.
 LOGISTIC_SCALE = 0.35
@@ -38,21 +33,12 @@ PLAN = Plan(
 )
 
 
-def simulated_study(corpus: Path) -> Study:
-    sources, rng, rows = unpack(corpus), np.random.default_rng(2), []
-    with Progress(sum(len(sources[kind]) * heads for kind, heads in HEADS.items()), "Simulating") as progress:
-        for kind, heads in HEADS.items():
-            for number, source in enumerate(sources[kind]):
-                origin = source.as_stack() if kind == "real" else Brain(source, "cpu")
-                subject = kind if kind == "real" else f"{kind}{number}"  # the real stacks are of one fetus
-                for _ in range(heads):
-                    for each in examples(origin, STACKS_PER_HEAD, rng):
-                        found = faults.measure(each.stack) | learned.score(each.stack, "cpu")
-                        rows.append((found.values, 4 * (1 - each.severity), subject))
-                    progress.advance()
-    values, ratings, subjects = zip(*rows, strict=True)
+def simulated_study(rounds: list[Path]) -> Study:
+    rows = read_rounds(rounds)
+    metrics = [learned.judge_slices(row["descriptors"].numpy(), "cpu")[1] | row["faults"] for row in rows]
+    severity, subjects = (np.array([row[key] for row in rows]) for key in ("severity", "subject"))
     names = np.arange(len(rows)).astype(str)
-    return Study(pd.DataFrame(values), np.array(ratings), names, np.array(subjects), np.full(len(rows), ""))
+    return Study(pd.DataFrame(metrics), 4 * (1 - severity), names, subjects, np.full(len(rows), ""))
 
 
 def with_rating_bands(model: Model) -> Model:
@@ -70,11 +56,11 @@ def with_rating_bands(model: Model) -> Model:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("corpus", type=Path)
-    parser.add_argument("out_dir", type=Path, nargs="?", default=SHIPPED / "fetal_verdict")
+    parser.add_argument("rounds", type=Path, nargs="+", help="others than the network was trained on")
+    parser.add_argument("--out-dir", type=Path, default=SHIPPED / "fetal_verdict")
     arguments = parser.parse_args()
     logging.basicConfig(level=logging.INFO, format="%(message)s")
-    study = simulated_study(arguments.corpus)
+    study = simulated_study(arguments.rounds)
     trained = train(study, PLAN)
     save_model(with_rating_bands(trained.model), arguments.out_dir)
     predicted = trained.held_out.rating

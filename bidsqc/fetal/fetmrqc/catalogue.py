@@ -1,4 +1,8 @@
-"""Each of FetMRQC's columns: a formula, the options that make it a variant, and what it really measures."""
+"""Each of FetMRQC's columns: a formula, the options that make it a variant, and what it really measures.
+
+None declares a better direction. That would let it raise a verdict as an outlier, and these values change
+with the scanner's scale, the brain's size and the order in which the slices are stored.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -44,11 +48,9 @@ def _mask_shape() -> Iterator[Column]:
     )
     uncropped = {"": VIEW_THIRD, "_full": VIEW}
     note = "Grows with finer pixels, and with a brain that lies oblique to the slices."
-    centroid = shape(
-        "centroid", "Variance of the slices' mask centres", unit="voxels²", better="lower", note=note
-    )
+    centroid = shape("centroid", "Variance of the slices' mask centres", unit="voxels²", note=note)
     yield from _over(centroid, formulas.centroid_variance, uncropped)
-    closing = shape("dilate_erode_mask", "Share that closing across slices adds to the mask", better="lower")
+    closing = shape("dilate_erode_mask", "Share that closing across slices adds to the mask")
     yield from _over(closing, formulas.closing_change, uncropped)
     note = "The mask is subtracted from the filter's response, so this follows how much of its box it fills."
     for edges in (formulas.laplace, formulas.sobel):
@@ -100,19 +102,19 @@ def _similarity() -> Iterator[Column]:
     pair = partial(Metric, family="Slice similarity", source=SOURCE)
     inflated = "Few pixels fill a 100 x 100 histogram, which inflates it, most of all for small brains."
     for metric, pairings in (
-        (pair("ncc", "Correlation", better="higher"), five),
+        (pair("ncc", "Correlation"), five),
         (pair("joint_entropy", "Joint entropy", unit="nats"), five),
-        (pair("mi", "Mutual information", unit="nats", better="higher", note=inflated), five),
-        (pair("nmi", "Normalised mutual information", better="higher", note=inflated), five),
-        (pair("mae", "Mean absolute difference", unit=RAW, better="lower"), two),
-        (pair("nmae", "Mean absolute difference relative to the signal", better="lower"), two),
-        (pair("rmse", "Root mean square difference", unit=RAW, better="lower"), two),
-        (pair("nrmse", "Root mean square difference relative to the signal", better="lower"), two),
+        (pair("mi", "Mutual information", unit="nats", note=inflated), five),
+        (pair("nmi", "Normalised mutual information", note=inflated), five),
+        (pair("mae", "Mean absolute difference", unit=RAW), two),
+        (pair("nmae", "Mean absolute difference relative to the signal"), two),
+        (pair("rmse", "Root mean square difference", unit=RAW), two),
+        (pair("nrmse", "Root mean square difference relative to the signal"), two),
         (
-            pair("psnr", "Peak signal to difference", unit="dB", better="higher"),
+            pair("psnr", "Peak signal to difference", unit="dB"),
             two | {"": five["_intersection"]},
         ),
-        (pair("ssim", "Structural similarity", better="higher"), two),
+        (pair("ssim", "Structural similarity"), two),
     ):
         for suffix, pairing in pairings.items():
             variant = replace(metric, name=metric.name + suffix, meaning=f"{metric.meaning}: {pairing}")
@@ -158,7 +160,7 @@ def _bias() -> Iterator[Column]:
         ("bias_full_not_mask", VIEW, False),
     ):
         meaning = f"Relative change of the {'brain' if in_brain else 'image'} under N4, in {region}"
-        metric = Metric(name, meaning, "Bias field", SOURCE, better="lower", comparable=False, note=note)
+        metric = Metric(name, meaning, "Bias field", SOURCE, comparable=False, note=note)
         yield metric, partial(compute, region, in_brain)
 
 

@@ -1,0 +1,66 @@
+import numpy as np
+import pytest
+from scipy.stats import spearmanr
+
+from bidsqc.core.record import Provenance, Record
+from bidsqc.core.settings import Method
+from bidsqc.fetal.profile import FETAL
+from bidsqc.fetal.simulate import Damage, simulate
+from bidsqc.learn.verdicts import judge
+from tests.fetal.phantoms import SCAN, blanked, displaced, every_third, head, stack_of, stored_as
+from training.fetal.corpus import read_stack
+
+METHOD = Method("fetal", device="cpu")
+
+
+def judged(stack):
+    found = FETAL.measure(SCAN, stack) | FETAL.score(SCAN, stack, METHOD)
+    assert sorted([*found.values, *found.missing]) == sorted(metric.name for metric in FETAL.metrics)
+    record = Record(
+        "a", "T2w", "ok", Provenance("fetal"), None, found.values, found.missing, tuple(found.flags)
+    )
+    return judge([record], FETAL, None, None)["a"], found.details
+
+
+def test_a_clean_stack_is_accepted_with_the_caveat():
+    verdict, details = judged(head())
+    assert verdict.decision == "accept"
+    assert "simulation" in verdict.caveat
+    assert details == {"bad_slices": [], "slice_normal": [0, 0, 1]}
+
+
+def test_a_third_of_the_slices_blank_or_displaced_is_not_accepted():
+    third = every_third(head())
+    for stack in (blanked(head(), third), displaced(head(), third, 7)):
+        assert judged(stack)[0].decision != "accept"
+
+
+@pytest.mark.parametrize("noise", [0, 1])
+def test_a_dark_or_ruined_stack_is_rated_low(noise):
+    brain = head().brain
+    verdict, _ = judged(stack_of(noise * np.random.default_rng(0).rayleigh(size=brain.shape) + ~brain, brain))
+    assert verdict.decision == "exclude"
+    assert verdict.quality < 1
+
+
+@pytest.mark.parametrize(("codes", "bad"), [("RAS", [8, 13]), ("SLP", [8, 13]), ("AIR", [10, 15])])
+def test_storage_and_scale_change_only_the_numbering_of_bad_slices(codes, bad):
+    stack = displaced(blanked(head(), [8]), [13], 8)
+    image = stored_as(stack.image.with_data(stack.image.data * np.float32(0.003)), codes)
+    verdict, details = judged(FETAL.prepare(SCAN, image, stored_as(stack.brain_mask, codes), METHOD))
+    assert verdict.quality == pytest.approx(judged(stack)[0].quality, abs=0.01)
+    assert details["bad_slices"] == bad
+
+
+def test_quality_ranks_simulated_severity():
+    rng = np.random.default_rng(0)
+    stacks = [simulate(head(), Damage(*level * rng.random(5)), rng) for level in np.linspace(0, 0.7, 8)]
+    qualities = [judged(each.stack)[0].quality for each in stacks]
+    assert spearmanr(qualities, [each.severity for each in stacks]).statistic < -0.8
+
+
+def test_a_real_stack_that_was_not_trained_on(reference_data):
+    stack = read_stack(reference_data, "sub-chuv_run-3")
+    assert judged(stack)[0].decision != "exclude"
+    for spoilt in (blanked(stack, every_third(stack)), displaced(stack, every_third(stack), 8)):
+        assert judged(spoilt)[0].decision != "accept"
