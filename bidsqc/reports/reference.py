@@ -31,7 +31,9 @@ def place_among(quantiles: Sequence[float] | None, value: float | None, metric: 
     if value < marks[0] or value > marks[-1]:
         words = "below all" if value < marks[0] else "above all"
     else:
-        words = f"above {percentile:.0f}%" if percentile >= 50 else f"below {100 - percentile:.0f}%"
+        # A tail is too sparse to say more than that the value lies in it.
+        share = min(max(percentile, 100 - percentile), 100 - TAIL_PERCENT)
+        words = f"{'above' if percentile >= 50 else 'below'} {share:.0f}%"
 
     points = np.append(np.interp([TAIL_PERCENT, 25, 75, 100 - TAIL_PERCENT], percents, marks), value)
     span = np.ptp(points)

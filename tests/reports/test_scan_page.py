@@ -38,7 +38,7 @@ def test_the_scan_page_does_not_import_plotly():
 
 @pytest.mark.parametrize(
     ("value", "words", "worse"),
-    [(5, "below all", True), (10.4, "below 98%", True), (15, "below 75%", False), (28, "above 90%", False)],
+    [(5, "below all", True), (10.4, "below 95%", True), (15, "below 75%", False), (28, "above 90%", False)],
 )
 def test_place_among_the_reference_scans(value, words, worse):
     place = place_among(REFERENCE["snr_wm"], value, METRICS[1])
