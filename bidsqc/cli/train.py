@@ -4,6 +4,7 @@ import argparse
 import logging
 import math
 from pathlib import Path
+from typing import Any
 
 from bidsqc.cli.values import positive_integer
 
@@ -17,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--out", type=Path, required=True, metavar="MODEL_DIR", help="for the model and report"
     )
-    several = {"nargs": "+", "action": "extend", "default": []}
+    several: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
     add = parser.add_argument_group("ratings").add_argument
     add(
         "--label",

@@ -36,8 +36,10 @@ def assemble(table: MetricTable, labels: Labels, doubtful: Doubtful = "middle") 
     if not rows.any():
         raise DataError(f"No scan in {table.path} has both metrics and a rating that counts.")
     scans = table.scans[rows]
-    text = (scans[column].to_numpy(dtype=str) for column in ("name", "subject", "site"))
-    return Study(with_derived(table.metrics[rows]), rating[rows].to_numpy(), *text, scale=labels.scale)
+    rated, subjects, sites = (scans[column].to_numpy(dtype=str) for column in ("name", "subject", "site"))
+    return Study(
+        with_derived(table.metrics[rows]), rating[rows].to_numpy(), rated, subjects, sites, labels.scale
+    )
 
 
 def choose_features(

@@ -14,7 +14,7 @@ from bidsqc.dataset.numbers import read_numbers
 from bidsqc.dataset.participants import LabelMatcher, loose_label, some_of, spell_alike
 from bidsqc.dataset.ratings import read_ratings
 from bidsqc.dataset.tables import column_name, first_column, read_table
-from bidsqc.learn.metric_table import NAME_COLUMNS, MetricTable, scan_names
+from bidsqc.learn.metric_table import NAME_COLUMNS, SUBJECT_IN_NAME, MetricTable, scan_names
 from bidsqc.learn.scales import ONE_TO_FOUR, THREE_LEVELS, ZERO_TO_FOUR, Scale, own_scale
 
 logger = logging.getLogger(__name__)
@@ -75,7 +75,7 @@ def read_labels(table: MetricTable, options: LabelOptions) -> Labels:
             raise DataError(f"{message} Its scans are named like {table.scans['name'].iloc[0]}.")
         logger.warning("%s They were left out.", message)
     if options.exclude_below is not None:
-        scale = replace(scale, exclude_below=options.exclude_below)
+        scale = scale.cut_at(options.exclude_below)
     return Labels(ratings, scale, tuple(columns), tuple(unmatched))
 
 
@@ -201,6 +201,8 @@ class _ScanMatcher:
 
     def find(self, name: str) -> str | None:
         found = self._names.find(name) or self._subjects.get(loose_label(name), [])
+        if not found and (subject := SUBJECT_IN_NAME.search(name)):  # a table that names only subjects
+            found = self._names.find(subject[1])
         if len(found) > 1:
             raise DataError(
                 f'The rating of "{name}" could be for {some_of(found, " or ", 3)}. Give its full name.'

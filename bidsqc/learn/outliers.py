@@ -46,7 +46,7 @@ def _within(group: Sequence[Record], metrics: Mapping[str, Metric]) -> dict[str,
     usable = (spread > 0) & (upper - lower < np.abs(median))
     distance = (table.to_numpy() - median) * np.where(high_is_bad, 1, -1) / np.where(usable, spread, np.inf)
     found = {}
-    for row in np.flatnonzero((distance > ROBUST_SDS).any(axis=1)):
+    for row in np.flatnonzero((distance > ROBUST_SDS).any(axis=1)).tolist():
         details: dict[str, str] = {}
         for column in sorted(np.flatnonzero(distance[row] > ROBUST_SDS), key=lambda c: -distance[row, c]):
             name = table.columns[column]

@@ -1,6 +1,6 @@
 """The scales that people rate on, and how each maps to quality from 0 to 4."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -15,6 +15,11 @@ class Scale:
     quality: tuple[float, ...]  # what each of them is from 0 to 4
     exclude_below: float
     doubtful_width: float  # ratings from `exclude_below` up to this much above it are doubtful
+
+    def cut_at(self, exclude_below: float) -> "Scale":
+        """With another limit for exclusion. The doubtful band still ends where it did."""
+        width = max(self.exclude_below + self.doubtful_width - exclude_below, 0)
+        return replace(self, exclude_below=exclude_below, doubtful_width=width)
 
     def bands(self, ratings: np.ndarray) -> np.ndarray:
         """-1 for exclude, 0 for doubtful, 1 for accept."""

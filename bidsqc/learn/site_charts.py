@@ -29,7 +29,8 @@ def views_chart(maps: Mapping[str, np.ndarray], about: pd.DataFrame, column: str
         colour = GRADE_COLOURS[label] if column == "grade" else colour
         for panel, points in enumerate(maps.values()):
             marker = {"color": colour, "symbol": shape, "size": 5, "opacity": 0.85}
-            trace = _points(*points[scans.index].T, scans["name"], label, marker, in_legend=panel == 0)
+            x, y = points[scans.index].T
+            trace = _points(x, y, scans["name"], label, marker, in_legend=panel == 0)
             figure.add_trace(trace, row=panel // 2 + 1, col=panel % 2 + 1)
     return figure.update_layout(title=title)
 

@@ -69,6 +69,16 @@ def test_doubtful_policies_apply_to_each_rating_before_the_mean(read, policy, me
     assert read(columns, policy).rating.tolist() == means
 
 
+def test_a_higher_cut_does_not_make_accepted_scans_doubtful(read):
+    assert read({"rater_1": [-1, 0, 1, 1]}, "drop", exclude_below=0.5).excluded.tolist() == [1, 1, 0, 0]
+
+
+def test_a_scans_name_finds_its_subject_only_in_a_table_that_names_no_scans(read, tmp_path):
+    ratings = pd.DataFrame({"bids_name": ["sub-0050002_T1w", "sub-01_T2w", "2"], "rating": [0, 1, 2]})
+    files = [write(tmp_path / "r.tsv", ratings)]
+    assert read({"bids_name": ["50002", NAMES[0], "x", "y"]}, files=files).rating.tolist() == [0]
+
+
 def test_a_ratings_table_as_a_spreadsheet_saves_it(read, tmp_path, caplog):
     path = tmp_path / "ratings.csv"
     path.write_text(
