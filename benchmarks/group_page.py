@@ -7,11 +7,11 @@ The study is made by drawing rows of ABIDE's table (DATA_DIR/tables/abide.tsv) a
 
 import argparse
 import shutil
-import statistics
 import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 from playwright.sync_api import sync_playwright
 
@@ -23,7 +23,6 @@ from bidsqc.reports.group_page import write_group_page
 from bidsqc.reports.scan_page import refresh_verdict, write_scan_page
 
 OPENINGS = 3
-IN_CPU = "then, in CPU time of the page's process"
 STAGES = {
     "it is loaded, table and all": "document.readyState === 'complete'",
     "the first chart is drawn": "document.querySelector('#distribution .point')",
@@ -51,9 +50,9 @@ def study(data_dir: Path, scans: int) -> list[Record]:
     ]
 
 
-def seconds_to_open(page_file: Path) -> dict[str, float]:
-    """The median wall time from navigation to each stage, each time in a fresh browser profile."""
-    seconds: dict[str, list[float]] = {stage: [] for stage in (*STAGES, IN_CPU)}
+def seconds_to_open(page_file: Path) -> dict[str, np.ndarray]:
+    """The median wall time, and CPU time of the page's thread, until each stage, with nothing cached."""
+    seconds: dict[str, list[tuple[float, float]]] = {stage: [] for stage in STAGES}
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         for _ in range(OPENINGS):
@@ -62,12 +61,13 @@ def seconds_to_open(page_file: Path) -> dict[str, float]:
             clock.send("Performance.enable", {"timeDomain": "threadTicks"})
             page.goto(page_file.as_uri(), wait_until="commit")
             for stage, reached in STAGES.items():
-                elapsed = page.wait_for_function(f"{reached} && performance.now()", timeout=120_000)
-                seconds[stage].append(elapsed.json_value() / 1000)
-            spent = {each["name"]: each["value"] for each in clock.send("Performance.getMetrics")["metrics"]}
-            seconds[IN_CPU].append(spent["ProcessTime"])
+                wall = page.wait_for_function(f"{reached} && performance.now()", timeout=120_000).json_value()
+                spent = {
+                    each["name"]: each["value"] for each in clock.send("Performance.getMetrics")["metrics"]
+                }
+                seconds[stage].append((wall / 1000, spent["TaskDuration"]))
             page.close()
-    return {stage: statistics.median(each) for stage, each in seconds.items()}
+    return {stage: np.median(each, axis=0) for stage, each in seconds.items()}
 
 
 def main() -> None:
@@ -91,8 +91,8 @@ def main() -> None:
         print(f"checking {args.scans} pages' verdicts: {refreshed - started:.1f} CPU s")
         print(f"writing the group page: {time.process_time() - refreshed:.1f} CPU s")
         print(f"its size: {page.stat().st_size / 1e6:.1f} MB")
-        for stage, seconds in seconds_to_open(page).items():
-            print(f"until {stage}: {seconds:.1f} s")
+        for stage, (wall, cpu) in seconds_to_open(page).items():
+            print(f"until {stage}: {wall:.1f} s, {cpu:.1f} CPU s")
 
 
 if __name__ == "__main__":

@@ -92,7 +92,7 @@ def test_every_section_says_what_it_should_at_phone_width(group_page, visit):
     page = visit(group_page, viewport={"width": 375, "height": 700}, color_scheme="dark")
     expect(page.locator(".count b")).to_have_text(["2", "1", "1", "1"])
     expect(page.locator(".sites tbody tr")).to_have_text([f"{MARKUP} 0010", "Oslo 2101"])
-    expect(page.locator(".notice")).to_have_text(["Trained on simulation", MARKUP])
+    expect(page.locator(".notice")).to_have_text(["About the model: trained on simulation", MARKUP])
     expect(page.locator("#motion .thumb")).to_have_text(["0.20 mmsub-2", "0.90 mmsub-10"])
     expect(page.locator("#disagreements td")).to_have_text(["sub-3_T1w", "accept", "exclude", "rater Ann"])
     expect(page.locator("#protocol td")).to_have_text(["Oslo", "FlipAngle", "8", "12", "sub-10_T1w"])
@@ -103,10 +103,14 @@ def test_every_section_says_what_it_should_at_phone_width(group_page, visit):
 
 
 def test_a_long_study_is_shown_a_page_at_a_time(tmp_path, visit):
+    notes = [f"note {number}" for number in range(40)]
     records = [record(f"sub-{number:03}_T1w", values={}) for number in range(130)]
-    write_group_page(tmp_path, "T1w", records, {each.name: ACCEPT for each in records}, METRICS, [], [], "")
+    write_group_page(
+        tmp_path, "T1w", records, {each.name: ACCEPT for each in records}, METRICS, [], notes, ""
+    )
     page = visit(tmp_path / "group_T1w.html")
     expect(page.locator("#table tbody tr")).to_have_count(100)
+    expect(page.locator("details.notice:not([open]) p")).to_have_count(37)
     page.get_by_label("Next page").click()
     expect(page.locator("#table tbody tr")).to_have_count(30)
     expect(page.locator("#table a[href]")).to_have_count(0)  # these scans have no pages to link to

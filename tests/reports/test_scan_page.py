@@ -88,10 +88,10 @@ def test_the_drawn_outline_has_the_size_of_the_mask(tmp_path, visit):
 
 
 def test_a_fetal_page_marks_bad_slices_and_says_how_its_models_were_trained(tmp_path, visit):
-    verdict = dataclasses.replace(ACCEPT, caveat="the model was trained on simulation")
+    verdict = dataclasses.replace(ACCEPT, caveat="trained on simulation")
     page = visit(write_example(tmp_path, record(), verdict, "fetal"))
     expect(page.locator(".mosaic .found-bad .place")).to_have_text(["slice 9", "slice 14"])
-    expect(page.locator(".notice")).to_have_text("The model was trained on simulation")
+    expect(page.locator(".notice")).to_have_text("About the model: trained on simulation")
     expect(page.locator(".found")).to_contain_text("trained on simulation")
 
 
