@@ -75,9 +75,10 @@ def head_mask(around: Surroundings, hat: np.ndarray) -> np.ndarray:
 
 
 def is_zero_filled(around: Surroundings, outside: np.ndarray) -> bool:
-    """Whether the air near the head is mostly zeros. Padding further out does not count."""
-    near = outside & (around.distance < SCALP_MM[1] + 10)
-    return bool(near.any() and around.zeros[near].mean() > 0.5)
+    """Whether the air near the head is mostly zeros. A frame of padding does not count."""
+    box = grids.bounding_box(around.zeros < 0.9)
+    near = (outside & (around.distance < SCALP_MM[1] + 10))[box]
+    return bool(near.any() and around.zeros[box][near].mean() > 0.5)
 
 
 def find_artifacts(image: Volume, air: np.ndarray, head: np.ndarray) -> np.ndarray:

@@ -69,6 +69,8 @@ def cnr(gm: Summary, wm: Summary, air_sd: float) -> float:
 
 
 def fber(head: np.ndarray, outside: np.ndarray) -> float:
+    if not outside.size:
+        raise Undefined("the head fills the image")
     return _ratio(float(np.median(head)) ** 2, float(np.median(outside)) ** 2, "most of the air is zero")
 
 

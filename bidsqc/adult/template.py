@@ -1,6 +1,7 @@
 """The template whose tissue maps guide registration and segmentation."""
 
 import functools
+import re
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -16,6 +17,7 @@ from bidsqc.dataset.nifti import read_image
 
 TISSUES = ("csf", "gm", "wm")
 PRIOR_SPACING_MM = 2.0
+COHORT = re.compile(r"_cohort-(\d+)_")
 # The mean and standard deviation of the positions in ICBM152's brain.
 STANDARD_CENTRE_MM = np.array([0.0, -22.1, 9.5])
 STANDARD_SPREAD_MM = np.array([33.5, 40.7, 31.5])
@@ -65,13 +67,14 @@ def resolve_template(name: str) -> TemplateFiles:
 
 
 def _fetch(identifier: str, cohort: str | None, resolution: str | None) -> dict[str, Path]:
-    from templateflow import api  # slow, and it writes to its home folder
+    from templateflow import TemplateFlowClient  # slow, and it writes to its home folder
 
-    if identifier not in api.templates():
-        raise UsageError(
-            f"--template: TemplateFlow has no {identifier}. It has: {', '.join(api.templates())}."
-        )
-    cohorts = sorted(api.get_metadata(identifier).get("cohort", {}))
+    api = TemplateFlowClient()
+    if identifier not in (known := api.templates()):
+        raise UsageError(f"--template: TemplateFlow has no {identifier}. It has: {', '.join(known)}.")
+    cohorts = sorted(
+        {match[1] for path in api.ls(identifier) if (match := COHORT.search(path.name))}, key=int
+    )
     if cohort not in (cohorts or [None]):
         choices = f"needs one of :cohort-{', :cohort-'.join(cohorts)}" if cohorts else "has no cohorts"
         raise UsageError(f"--template: {identifier} {choices}.")
@@ -112,7 +115,7 @@ def load_template(files: TemplateFiles | None) -> Template:
 
 @functools.lru_cache(maxsize=1)
 def _load(paths: tuple[tuple[str, Path], ...]) -> Template:
-    maps = {role: _probabilities(path, binary=role == "brain") for role, path in paths if role != "T1w"}
+    maps = {role: _probabilities(path, binary=role == "brain") for role, path in paths}
     grid = maps["GM"]
     if any(each.data.shape != grid.data.shape for each in maps.values()):
         raise InputError("Its tissue maps and brain mask are not on one grid.")
