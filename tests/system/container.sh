@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Builds the Dockerfile with buildah, converts the image to a SIF, and runs both levels under Apptainer
-# as an unknown user, with no network and a read-only root and home.
+# as the user nobody, with no network and a read-only root and home.
 #
 #   sudo tests/system/container.sh FOLDER [TORCH_WHEEL]
 #
@@ -12,7 +12,7 @@ repository=$(realpath "$(dirname "$0")/../..")
 folder=$(realpath -m "${1:?usage: container.sh FOLDER [TORCH_WHEEL]}")
 wheel=${2:-}
 max_bytes=2000000000
-user_id=54321
+user_id=$(id -u nobody)
 base=${BASE_IMAGE:-localhost/bidsqc-base}
 
 mkdir -p "$folder"
@@ -44,7 +44,8 @@ echo "The image holds $((bytes / 1000000)) MB."
 ((bytes <= max_bytes))
 
 builder push --quiet --disable-compression bidsqc "oci:$folder/image"
-APPTAINER_TMPDIR=$folder apptainer build --force --disable-cache "$folder/bidsqc.sif" "oci:$folder/image"
+APPTAINER_TMPDIR=$folder apptainer build --force --disable-cache --mksquashfs-args "-noD -noF" \
+    "$folder/bidsqc.sif" "oci:$folder/image"
 
 mkdir -p "$folder"/check/{data/sub-01/anat,out,home}
 echo '{"Name": "check", "BIDSVersion": "1.10.0"}' > "$folder/check/data/dataset_description.json"
