@@ -47,8 +47,8 @@ def save(path: Path, image: Volume) -> None:
     nb.Nifti1Image(image.data, image.affine).to_filename(path)
 
 
-def run_abo(folder: Path, sets: dict[str, list[Path]], options: list[str]) -> str:
-    command = [sys.executable, "-m", "bidsqc", "abo", "--theta-only", "--out", str(folder / "out"), *options]
+def run_abo(folder: Path, out: Path, sets: dict[str, list[Path]], options: list[str]) -> str:
+    command = [sys.executable, "-m", "bidsqc", "abo", "--theta-only", "--out", str(out), *options]
     for name, paths in sets.items():
         (folder / name).mkdir(parents=True, exist_ok=True)
         for path in paths:
@@ -59,7 +59,7 @@ def run_abo(folder: Path, sets: dict[str, list[Path]], options: list[str]) -> st
     with (folder / "log.txt").open("w") as log:
         subprocess.run(command, check=True, stderr=log)
     seconds = f"{time.monotonic() - started:.0f} s, {sum(os.times()[2:4]) - before:.0f} CPU s"
-    found = json.loads((folder / "out/theta.json").read_text())
+    found = json.loads((out / "theta.json").read_text())
     values = np.round(found["rotation_deg"] + found["translation_mm"], 2)
     interval = np.round(found["intervals"]["size"], 2)
     return (
@@ -73,20 +73,22 @@ def main() -> None:
     parser.add_argument("work_dir", type=Path)
     parser.add_argument("--thetas", type=float, nargs="+", default=THETAS)
     parser.add_argument("--heads", choices=["same", "different"], nargs="+", default=["same", "different"])
+    parser.add_argument("--out", default="out", help="in WORK_DIR; take a new one to time a run")
     args, options = parser.parse_known_args()
     work_dir = args.work_dir.resolve()
+    out = work_dir / args.out
     scans = {subject: still_scan(args.data_dir, work_dir, subject, False) for subject in EVERYONE}
     everyone = [*scans.values(), *(still_scan(args.data_dir, work_dir, each, True) for each in MIRRORED)]
     for theta in map(float, args.thetas):
         if "same" in args.heads:
             sets = {"still": everyone, "moving": [moved_scan(path, theta, 1) for path in everyone]}
-            result = run_abo(work_dir / f"same-{theta}", sets, options)
+            result = run_abo(work_dir / f"same-{theta}", out, sets, options)
             print(f"Same heads, theta {theta}: {result}", flush=True)
         if "different" in args.heads and theta >= 0.5:
             runs = range(1, DRAWS_PER_UNSEEN_HEAD + 1)
             moving = [moved_scan(scans[subject], theta, run) for subject in UNSEEN for run in runs]
             sets = {"still": [scans[subject] for subject in TRAINING], "moving": moving}
-            result = run_abo(work_dir / f"different-{theta}", sets, options)
+            result = run_abo(work_dir / f"different-{theta}", out, sets, options)
             print(f"Different heads, theta {theta}: {result}", flush=True)
 
 

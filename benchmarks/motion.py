@@ -12,7 +12,7 @@ import torchio as tio
 from scipy import ndimage
 
 from benchmarks.motion_scans import CHECK, RAW_LEFT_OUT, load, periodic_motion, torchio_motion, transformed
-from bidsqc.adult.formulas import efc
+from bidsqc.adult.formulas import efc, entropy
 from bidsqc.core.volume import Volume
 from bidsqc.motion.head import Head
 from bidsqc.motion.model import REVIEW_ABOVE_MM, SHIPPED_MODEL, shipped_score
@@ -47,7 +47,7 @@ def measure(data_dir: Path, subject: str, seed: int) -> Iterator[dict[str, objec
         started = time.process_time()
         score = shipped_score(Head.around_brain(variant, brain))
         seconds = time.process_time() - started
-        focus = efc(np.abs(variant.data).ravel())
+        focus = efc(entropy(np.abs(variant.data)), variant.data.size)
         yield {
             "head": subject,
             "kind": kind,

@@ -5,7 +5,6 @@ from pathlib import Path
 import numpy as np
 import torch
 import torchio as tio
-from nibabel.affines import apply_affine
 from scipy import fft, ndimage
 
 from bidsqc.adult.brain_mask import find_brain
@@ -13,6 +12,7 @@ from bidsqc.core.volume import Volume
 from bidsqc.dataset.nifti import read_image
 from training.motion import SUBJECTS as TRAINING
 
+MARGIN_MM = 20  # about the brain
 CHECK = ["fs01", "fs02", "fs04", "hnu", "uts"]
 RAW_LEFT_OUT = ["myconnectome", "lowres"]
 UNSEEN = [*CHECK, *RAW_LEFT_OUT]
@@ -24,12 +24,17 @@ def scan_path(data_dir: Path, subject: str) -> Path:
 
 
 def load(data_dir: Path, subject: str) -> tuple[Volume, np.ndarray]:
-    """The RAS image and its brain. The world's origin, about which TorchIO turns, is put in the brain."""
+    """The RAS image and its brain, cropped. TorchIO turns about the origin, which is put in the brain."""
     image = read_image(scan_path(data_dir, subject)).volume.to_ras()
     brain = find_brain(image)
+    margins = np.round(MARGIN_MM / image.spacing).astype(int)
+    inside = ndimage.find_objects(brain.view(np.uint8))[0]
+    box = tuple(
+        slice(max(each.start - by, 0), each.stop + by) for each, by in zip(inside, margins, strict=True)
+    )
     affine = image.affine.copy()
-    affine[:3, 3] -= apply_affine(affine, ndimage.center_of_mass(brain))
-    return Volume(image.data, affine), brain
+    affine[:3, 3] = -affine[:3, :3] @ np.argwhere(brain[box]).mean(axis=0)
+    return Volume(image.data[box].copy(), affine), brain[box].copy()
 
 
 def transformed(image: Volume, transform: tio.Transform) -> Volume:

@@ -10,7 +10,7 @@ from bidsqc.core.profile import SHIPPED
 from bidsqc.core.volume import Volume
 from bidsqc.dataset.files import write_bytes
 from bidsqc.dataset.nifti import read_image
-from bidsqc.motion.course import nods, severity
+from bidsqc.motion.course import Course
 from bidsqc.motion.head import Head
 from bidsqc.motion.simulator import simulate_volumes
 
@@ -18,7 +18,7 @@ SCAN = SHIPPED / "demo" / "sub-myconnectome_T1w.nii.gz"
 FRONT_TO_BACK = 1
 NOISE = 0.12  # of the head's median intensity
 GHOST = 0.15
-MOTION_MM = 1.0
+NOD = (2.0, 0.4, -0.6, 0.6, 1.6, -1.2)  # degrees, then mm
 KEPT_HEIGHT = 0.7
 
 
@@ -54,6 +54,7 @@ def _ghosted(image: Volume) -> np.ndarray:
 def _moved(image: Volume) -> np.ndarray:
     spacing = tuple(float(each) for each in image.spacing)
     head = Head(torch.from_numpy(image.data), torch.from_numpy(_head(image)), spacing)
-    course = nods(1, 2, torch.Generator().manual_seed(0)).centred()
-    course = course.scaled(MOTION_MM / severity(course, spacing[FRONT_TO_BACK])[:, None])
+    # Twice the head moves and stays, a little before and after the centre of k-space.
+    poses = torch.tensor([[1.5], [0.0], [2.0]]) * torch.tensor(NOD)
+    course = Course(poses[None], torch.tensor([[0.4, 0.62]]))
     return simulate_volumes(head, course, FRONT_TO_BACK)[0].numpy()

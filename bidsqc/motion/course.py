@@ -41,14 +41,12 @@ class Course:
 
     def scaled(self, factors: Tensor) -> "Course":
         """Each course times a factor (batch, 1), or times one for each axis (batch, 6)."""
-        return Course(self.poses * factors[:, None, :], self.times)
-
-    def relative_to(self, pose: Tensor) -> "Course":
-        return Course(self.poses - pose, self.times)
+        poses = self.poses * factors[:, None, :]
+        return Course(poses, self.times.expand(len(poses), -1))
 
     def centred(self) -> "Course":
         """Shifted so that the head is unmoved at the centre of k-space."""
-        return self.relative_to(self.at(torch.tensor([[0.5]])))
+        return Course(self.poses - self.at(torch.tensor([[0.5]])), self.times)
 
     def pose_of_line(self, lines: int) -> Tensor:
         """Which pose (batch, lines) each k-space line is acquired in, from one edge to the other."""

@@ -14,14 +14,12 @@ from bidsqc.motion.head import Head
 from bidsqc.motion.networks import FLOORS, SEVERITY, LineNetwork
 from bidsqc.motion.regressors import REGRESSORS, Regressor
 from bidsqc.motion.spectra import line_profiles
-from bidsqc.motion.views import cut_planes
+from bidsqc.motion.views import OFFSETS, cut_planes
 from bidsqc.motion.weights import WEIGHTS_FILE, read_weights, save_weights
 
 SHIPPED_MODEL = SHIPPED / "motion"
 REVIEW_ABOVE_MM = 0.7
 COARSEST_MM = 2.1
-MIDDLE = torch.tensor([0.5])
-OFFSETS = torch.tensor([1, 3, 5]) / 6  # three views of interleaved planes
 
 
 @functools.cache
@@ -58,8 +56,8 @@ class StudyModel:
     @torch.no_grad()
     def score(self, head: Head) -> StudyScore:
         regressor = self.regressor
-        encoded = [regressor.encode(*regressor.cut(head, still(), axis, MIDDLE)) for axis in self.axes]
-        level = max(0.0, *(float(regressor(each)) for each in encoded))
+        encoded = [regressor.encode(*regressor.cut(head, still(), axis)) for axis in self.axes]
+        level = max(0.0, *(float(regressor(each[None])) for each in encoded))
         own, shipped = level * self.mm_per_level, shipped_score(head)
         # A regressor that has seen no motion past theta cannot be trusted to report it.
         beyond_range = shipped > max(own, self.mm_per_level)

@@ -70,8 +70,8 @@ class CubeNetwork(nn.Module):
         self.last = nn.Linear(256, 1)
 
     def forward(self, cubes: Tensor) -> Tensor:
-        """(batch, side, side, side) to (batch, 1)."""
-        return self.last(self.convolutions(cubes[:, None]).mean(dim=(2, 3, 4)))
+        """(batch, 1, side, side, side) to (batch, 1)."""
+        return self.last(self.convolutions(cubes).mean(dim=(2, 3, 4)))
 
 
 def _layer(before: int, after: int, stride: int) -> list[nn.Module]:

@@ -10,19 +10,22 @@ from bidsqc.motion.course import Course
 from bidsqc.motion.head import Head
 from bidsqc.motion.networks import SIZE, CubeNetwork, LineNetwork
 from bidsqc.motion.spectra import line_profiles
-from bidsqc.motion.views import cut_cubes, cut_planes
+from bidsqc.motion.views import OFFSETS, cut_cubes, cut_planes
 
 
 class Regressor(nn.Module, ABC):
-    """Images are cut from a head, then encoded by fixed steps; `forward` is the part that learns."""
+    """Images are cut from a head, then encoded by fixed steps; `forward` is the part that learns.
+
+    It takes a batch of scans, each as `encode` left it, and gives their levels.
+    """
 
     learning_rate: float
     batch_size: int
     epochs: int
 
     @abstractmethod
-    def cut(self, head: Head, course: Course, axis: int, offsets: Tensor) -> tuple[Tensor, Tensor]:
-        """Images and brain masks, one for each course. `offsets` says which planes, where few are taken."""
+    def cut(self, head: Head, course: Course, axis: int) -> tuple[Tensor, Tensor]:
+        """The images and brain masks of one scan's views."""
 
     @abstractmethod
     def encode(self, images: Tensor, masks: Tensor) -> Tensor: ...
@@ -45,14 +48,14 @@ class PlaneRegressor(Regressor):
         state["readout.3.bias"] = state["readout.3.bias"][[SIZE]] - math.log(size)
         self.network.load_state_dict(state)
 
-    def cut(self, head: Head, course: Course, axis: int, offsets: Tensor) -> tuple[Tensor, Tensor]:
-        return cut_planes(head, course, axis, offsets)
+    def cut(self, head: Head, course: Course, axis: int) -> tuple[Tensor, Tensor]:
+        return cut_planes(head, course.scaled(torch.ones(len(OFFSETS), 1)), axis, OFFSETS)
 
     def encode(self, images: Tensor, masks: Tensor) -> Tensor:
         return self.network.trunk(line_profiles(images, masks))
 
     def forward(self, encoded: Tensor) -> Tensor:
-        return self.network.readout(encoded)[:, 0].exp()
+        return self.network.readout(encoded.flatten(0, 1)).view(len(encoded), -1).mean(dim=1).exp()
 
 
 class CubeRegressor(Regressor):
@@ -65,12 +68,12 @@ class CubeRegressor(Regressor):
         super().__init__()
         self.network = CubeNetwork()
 
-    def cut(self, head: Head, course: Course, axis: int, offsets: Tensor) -> tuple[Tensor, Tensor]:
+    def cut(self, head: Head, course: Course, axis: int) -> tuple[Tensor, Tensor]:
         return cut_cubes(head, course, axis, self.side)
 
     def encode(self, images: Tensor, masks: Tensor) -> Tensor:
         means = (images * masks).sum(dim=(1, 2, 3), keepdim=True) / masks.sum(dim=(1, 2, 3), keepdim=True)
-        return (((images / means).clamp(0, 3) - 1) * 4 * masks).to(torch.half)
+        return (((images / means).clamp(0, 3) - 1) * masks).to(torch.half)
 
     def forward(self, encoded: Tensor) -> Tensor:
         return self.network(encoded.float())[:, 0]

@@ -16,6 +16,7 @@ from bidsqc.motion.simulator import simulate_planes, simulate_volumes
 
 SIDE = 160  # pixels of 1 mm
 PLANES = 4  # of each orientation
+OFFSETS = torch.tensor([1, 3, 5]) / 6  # a scan is judged by three views of interleaved planes
 CUBE_MM = 192
 BRAIN_SHARES = (0.1, 0.9)  # planes nearer the edge hold too little brain
 

@@ -9,7 +9,7 @@ from nibabel.orientations import io_orientation
 
 from bidsqc import __version__
 from bidsqc.adult.brain_mask import find_brain
-from bidsqc.adult.formulas import efc
+from bidsqc.adult.formulas import efc, entropy
 from bidsqc.core.errors import DataError, InputError, Undefined
 from bidsqc.core.progress import Progress
 from bidsqc.core.scan import Scan
@@ -70,10 +70,10 @@ def _prepare(scan: Scan, options: Options) -> Arrays:
     if stored.spacing.max() > max(COARSEST_MM, THICK_SLICE_RATIO * stored.spacing.min()):
         raise Undefined(f"Its slices are {stored.spacing.max():.1f} mm thick, and ABO simulates 3D scans.")
     image = stored.to_ras()
-    magnitudes = np.abs(image.data)
+    brain, spread = find_brain(image, options.device), entropy(image.data.clip(min=0))
     return {
-        "brain": np.packbits(find_brain(image, options.device)),
-        "efc": np.array([efc(magnitudes.ravel()), efc(magnitudes[image.data > 0])]),
+        "brain": np.packbits(brain),
+        "efc": np.array([efc(spread, image.data.size), efc(spread, np.count_nonzero(image.data > 0))]),
         "ras_axes": io_orientation(stored.affine)[:, 0],
     }
 

@@ -40,7 +40,7 @@ def test_a_nod_returns_and_a_movement_stays():
 @given(seed=st.integers(0, 999), factor=st.floats(0, 8))
 def test_severity_grows_with_the_motion_and_ignores_where_the_head_lies(seed, factor):
     course = several_movements(2, 4, seeded(seed))
-    changed = course.scaled(torch.full((2, 1), factor)).relative_to(torch.ones(6))
+    changed = Course(course.poses + 1, course.times).scaled(torch.full((2, 1), factor))
     torch.testing.assert_close(severity(changed, 1.0), factor * severity(course, 1.0), atol=1e-4, rtol=1e-4)
 
 

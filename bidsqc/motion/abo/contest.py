@@ -15,10 +15,10 @@ from bidsqc.motion.abo.draws import study_courses
 from bidsqc.motion.abo.member import Member, Study
 from bidsqc.motion.course import Course, still
 from bidsqc.motion.head import Head, other_axes
-from bidsqc.motion.model import OFFSETS, shipped_network
+from bidsqc.motion.model import shipped_network
 from bidsqc.motion.networks import AXES, SEVERITY, SIZE
 from bidsqc.motion.spectra import BANDS, UNSIGNED, line_profiles
-from bidsqc.motion.views import cut_planes
+from bidsqc.motion.views import OFFSETS, cut_planes
 
 LEAST_SAMPLES = 48
 SAMPLES_AT_ONCE = 3

@@ -15,7 +15,7 @@ from bidsqc.motion.abo.draws import full_courses
 from bidsqc.motion.abo.estimate import NAMES, Estimate
 from bidsqc.motion.abo.member import Study
 from bidsqc.motion.abo.training import Trained
-from bidsqc.motion.course import Course, still
+from bidsqc.motion.course import still
 from bidsqc.motion.head import Head
 from bidsqc.motion.model import REVIEW_ABOVE_MM
 from bidsqc.motion.pictures import brain_picture
@@ -96,7 +96,7 @@ def examples_section(
     member, full = study.sources[0], full_courses(kind, torch.from_numpy(theta).float(), 1, seed=0)
     simulated = [
         Picture(
-            brain_picture(heads[0], Course(full.poses * level, full.times), member.axis),
+            brain_picture(heads[0], full.scaled(torch.full((1, 1), level)), member.axis),
             f"Simulated: {member.scan.name}, level {level:.2f}",
         )
         for level in (0, 1 / 3, 2 / 3, 1)

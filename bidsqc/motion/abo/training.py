@@ -134,12 +134,12 @@ def _examples(
     encoded = []
     for index in range(count):
         member, head = sources[index % len(sources)]
-        images, masks = regressor.cut(head, courses[index : index + 1], member.axis, torch.rand(1))
+        images, masks = regressor.cut(head, courses[index : index + 1], member.axis)
         if augment is not None:
-            images = augment(images.flatten(1, -3).cpu()).reshape(images.shape).to(images)
+            images = augment(images.flatten(0, -3)[None].cpu()).reshape(images.shape).to(images)
         encoded.append(regressor.encode(images, masks).cpu())
         progress.advance()
-    return Examples(torch.cat(encoded), levels)
+    return Examples(torch.stack(encoded), levels)
 
 
 def _fit(regressor: Regressor, examples: Examples, rank: bool, seed: int, saved: Checkpoints) -> Regressor:
@@ -173,7 +173,7 @@ def _save(learning: Sequence[Tensor], optimiser: torch.optim.Adam, epochs: int, 
     arrays = {"epochs": np.array(epochs)}
     for index, parameter in enumerate(learning):
         for name, tensor in {"value": parameter, **optimiser.state[parameter]}.items():
-            arrays[f"{index}.{name}"] = tensor.detach().cpu().numpy()
+            arrays[f"{index}.{name}"] = tensor.detach().cpu().numpy().copy()
     saved.write(arrays)
 
 
