@@ -10,6 +10,7 @@ from niworkflows.engine.workflows import LiterateWorkflow
 
 from bidsqc.core.profile import GroupExtras
 from bidsqc.core.record import Verdict
+from bidsqc.core.references import with_references
 from bidsqc.core.settings import Settings
 from bidsqc.dataset import output
 from bidsqc.dataset.files import remove_files, sweep_partial_files, write_text
@@ -69,7 +70,8 @@ def group_workflow(study: Study, settings: Settings) -> LiterateWorkflow:
     extras = add_step(workflow, profile_outputs, study, judged, out_dir)
     add_step(workflow, tables, study, judged, rated, out_dir)
     add_step(workflow, scan_pages, study, judged, out_dir)
-    add_step(workflow, group_pages, study, judged, rated, extras, workflow.visit_desc(), out_dir)
+    methods = with_references(workflow.visit_desc())
+    add_step(workflow, group_pages, study, judged, rated, extras, methods, out_dir)
     return workflow
 
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from bidsqc.core.errors import NothingSelected
 from bidsqc.core.progress import Progress
 from bidsqc.core.record import Record
+from bidsqc.core.references import with_references
 from bidsqc.core.scan import Scan
 from bidsqc.core.settings import Settings
 from bidsqc.dataset import output
@@ -37,7 +38,7 @@ def run_participant(settings: Settings) -> Counter[str]:
     logs = settings.out_dir / "logs"
     output.start_output_folder(settings.out_dir)
     write_json(logs / "settings.json", {"profile": profile.name, **shared.settings})
-    write_text(logs / "methods.md", literate_workflow("scan", profile).visit_desc() + "\n")
+    write_text(logs / "methods.md", with_references(literate_workflow("scan", profile).visit_desc()) + "\n")
 
     counts: Counter[str] = Counter()
     jobs = []
