@@ -43,7 +43,7 @@ def score(scan: Scan, anatomy: Anatomy, method: Method) -> Measurement:
     if method.motion_model is None:
         return Measurement({MOTION_METRIC.name: shipped_score(head)})
     result = _study_model(method.motion_model, device).score(head)
-    source = "shipped, since the motion is past the study's range" if result.beyond_range else "study"
+    source = "shipped, since the motion is outside the study's range" if result.beyond_range else "study"
     details = {"motion_model": source, "motion_level": result.level}
     return Measurement({MOTION_METRIC.name: result.mm}, details=details)
 

@@ -29,13 +29,16 @@ def shipped_network(device: torch.device) -> LineNetwork:
     return network.eval().requires_grad_(False).to(device)
 
 
-@torch.no_grad()
 def shipped_score(head: Head) -> float:
     """In mm. Sidecars seldom name a 3D scan's slowest phase-encoding axis, so the worst of three counts."""
-    network = shipped_network(head.voxels.device)
-    views = (cut_planes(head, still(len(OFFSETS)), axis, OFFSETS) for axis in range(3))
-    worst = max(float(network(line_profiles(*view))[:, SEVERITY].mean()) for view in views)
-    return max(math.exp(worst) - FLOORS[SEVERITY], 0.0)
+    return max(_shipped_along(head, axis) for axis in range(3))
+
+
+@torch.no_grad()
+def _shipped_along(head: Head, axis: int) -> float:
+    profiles = line_profiles(*cut_planes(head, still(len(OFFSETS)), axis, OFFSETS))
+    logarithm = shipped_network(head.voxels.device)(profiles)[:, SEVERITY].mean()
+    return max(math.exp(logarithm) - FLOORS[SEVERITY], 0.0)
 
 
 @dataclass(frozen=True)
@@ -58,10 +61,16 @@ class StudyModel:
         regressor = self.regressor
         encoded = [regressor.encode(*regressor.cut(head, still(), axis)) for axis in self.axes]
         level = max(0.0, *(float(regressor(each[None])) for each in encoded))
-        own, shipped = level * self.mm_per_level, shipped_score(head)
-        # A regressor that has seen no motion past theta cannot be trusted to report it.
-        beyond_range = shipped > max(own, self.mm_per_level)
-        return StudyScore(shipped if beyond_range else own, level, beyond_range)
+        own = level * self.mm_per_level
+        # The regressor cannot be trusted to report motion past theta, or along an axis that it never saw.
+        beyond = [
+            shipped
+            for axis in range(3)
+            if (shipped := _shipped_along(head, axis))
+            > (self.mm_per_level if axis in self.axes else REVIEW_ABOVE_MM)
+        ]
+        mm = max([own, *beyond])
+        return StudyScore(mm, level, beyond_range=mm > own)
 
     def save(self, folder: Path) -> None:
         network = next(name for name, kind in REGRESSORS.items() if isinstance(self.regressor, kind))

@@ -105,7 +105,9 @@ def test_a_study_model_scores_in_mm_and_cannot_hide_motion_past_its_range(tmp_pa
     assert still.details == {"motion_model": "study", "motion_level": pytest.approx(0.5)}
     severe = score(T1W, Found.of(moved), own)
     assert severe.values["motion_score"] > MOTION_LIMIT.above
-    assert "past the study's range" in severe.details["motion_model"]
+    assert "outside the study's range" in severe.details["motion_model"]
+    regressor.network.readout[-1].bias.data.fill_(np.log(0.01))
+    assert StudyModel(regressor, (0,), mm_per_level=9).score(moved).mm > MOTION_LIMIT.above
 
 
 def test_a_model_that_cannot_be_used_is_refused_with_the_cause(tmp_path):

@@ -46,12 +46,12 @@ def check_enough(name: str, count: int) -> None:
 
 
 def scans_in(folder: Path) -> list[Scan]:
-    """The NIfTI files that lie in the folder itself or, if there are none, a BIDS dataset's T1w scans."""
+    """The T1w scans of a BIDS dataset, or the NIfTI files of a plain folder."""
     try:
         paths = sorted(path for path in folder.iterdir() if _is_t1w(path.name))
     except OSError as error:
         raise InputError(f"Cannot read the folder {folder}: {error.strerror}.") from error
-    if not paths:
+    if any(folder.glob("sub-*/")):
         return find_scans(folder, Selection(), ["T1w"])
     # Of x.nii and x.nii.gz, the second is taken.
     named = {stem_of(path.name): path for path in paths}
