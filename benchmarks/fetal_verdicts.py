@@ -66,7 +66,8 @@ def ranking(label: str, sources: list[Stack], isotropic: bool) -> None:
     )
     auc = roc_auc_score([each.severity > 0.75 for each, _ in mixed], np.negative(qualities))
     print(
-        f"  exclusion AUC {auc:.2f}; slices: recall {marked[truth].mean():.2f}, precision {truth[marked].mean():.2f}"
+        f"  exclusion AUC {auc:.2f}; bad slices: recall {marked[truth].mean():.2f}, "
+        f"precision {truth[marked].mean():.2f}"
     )
     for fault in FAULTS:
         ladder = [
@@ -114,7 +115,8 @@ def real_stacks(data: Path, automatic_masks: bool) -> None:
         verdict = judged(stack)
         scaled = judged(Stack(stack.image.with_data(stack.image.data * np.float32(0.0137)), stack.brain))
         print(
-            f"  {name}: {verdict.decision} {verdict.quality:.2f}; scaled: {scaled.decision} {scaled.quality:.2f}"
+            f"  {name}: {verdict.decision} {verdict.quality or 0:.2f}; "
+            f"scaled: {scaled.decision} {scaled.quality or 0:.2f}"
         )
         for kind, each in spoilt(cropped(stack), rng) if name not in MOVING else ():
             if not (automatic_masks and kind.endswith("mask")):

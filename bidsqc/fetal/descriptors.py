@@ -91,7 +91,7 @@ def _fit(slices: BrainSlices, pyramid: list[np.ndarray]) -> Iterator[np.ndarray]
 
 def _outline(slices: BrainSlices) -> Iterator[np.ndarray]:
     masks, widths = slices.masks, np.sqrt(slices.areas / slices.areas.max())
-    yield slices.outlined
+    yield np.asarray(slices.outlined)
     yield widths
     yield _off_course(widths[:, None])[0]
     overlap = 2 * (masks[1:] & masks[:-1]).sum(axis=(1, 2)) / (slices.areas[1:] + slices.areas[:-1])

@@ -68,7 +68,7 @@ class MaskNetwork(nn.Module):
 
 
 class QualityNetwork(nn.Module):
-    """Reads the slices' descriptors along the stack, and gives logits of damage for each and for the whole."""
+    """Reads the slices' descriptors along the stack. Gives logits of damage for each and for the whole."""
 
     DESCRIPTORS = 51
     WIDTH = 48

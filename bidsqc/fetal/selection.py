@@ -59,7 +59,8 @@ def _ranked(session: str, stacks: Sequence[Record], verdicts: Mapping[str, Verdi
         verdict = verdicts[record.name]
         return DECISIONS.index(verdict.decision), -(verdict.quality or 0), record.name
 
-    rows, taken = [], set()
+    rows = []
+    taken: set[str] = set()
     for rank, record in enumerate(sorted(stacks, key=order), start=1):
         verdict = verdicts[record.name]
         why_not = _why_not(record, verdict, taken)

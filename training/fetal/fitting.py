@@ -15,7 +15,7 @@ MOMENTUM = 0.9
 
 
 def fit(
-    network: nn.Module, losses: Iterator[torch.Tensor], validate: Callable[[], str], steps: int, path: Path
+    network: nn.Module, losses: Iterator[torch.Tensor], validate: Callable[[], str], steps: range, path: Path
 ) -> None:
     """Muon for the hidden layers, which needs far fewer steps than Adam, and Adam for the rest."""
     hidden = [each for each in network.parameters() if each.dim() > 1 and len(each) > 1]
@@ -24,8 +24,9 @@ def fit(
     muon = torch.optim.SGD(hidden, weight_decay=0.02)
     adam = torch.optim.Adam(rest)
     momenta = [torch.zeros_like(each) for each in hidden]
-    for step, loss in zip(range(1, steps + 1), losses, strict=False):
-        rate = min(step / steps / WARM_UP, (1 - step / steps) / COOL_DOWN + 0.01, 1)
+    for step, loss in zip(steps, losses, strict=False):
+        done = (step + 1) / steps.stop
+        rate = min(done / WARM_UP, (1 - done) / COOL_DOWN + 0.01, 1)
         muon.param_groups[0]["lr"], adam.param_groups[0]["lr"] = 0.015 * rate, 0.005 * rate
         network.zero_grad()
         loss.backward()
@@ -34,11 +35,11 @@ def fit(
             weight.grad.copy_(_orthogonalised(weight.grad.lerp(momentum, MOMENTUM)))
         muon.step()
         adam.step()
-        if step % max(steps // REPORTS, 1) == 0 or step == steps:
+        if (step + 1) % max(steps.stop // REPORTS, 1) == 0 or done == 1:
             save_network(network, path)
             network.eval()
             with torch.no_grad():
-                print(f"step {step}, {time.process_time():.0f} CPU s: {validate()}", flush=True)
+                print(f"step {step + 1}, {time.process_time():.0f} CPU s: {validate()}", flush=True)
             network.train()
 
 

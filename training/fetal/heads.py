@@ -16,6 +16,7 @@ class Brain:
         self.distance = torch.tensor(source.distance)
         self.tissues = torch.tensor(source.tissues).long()
         self.means = np.array([_mean(source.image[source.tissues == label]) for label in range(9)])
+        self.means[0] = self.means[OUTER_CSF]  # unlabelled voxels lie at the rim, in the fluid
         self.radii = np.ptp(np.argwhere(source.distance < 0), axis=0) * self.spacing / 2
 
     def head(self, rng: np.random.Generator) -> torch.Tensor:
@@ -53,7 +54,7 @@ class Brain:
             levels[CORTEX] *= rng.uniform(0.7, 1.05)
             levels[OUTER_CSF] = fluid
             levels[VENTRICLES] = fluid if rng.random() < 0.7 else levels[1]
-            levels[0] = self.means[0] = self.means[OUTER_CSF]
+            levels[0] = self.means[0]
             table = torch.tensor(np.stack([levels, self.means]), dtype=torch.float32)
             new, old = table[:, self.tissues]
             image = self.image + rng.uniform(0.5, 1) * (new - old)

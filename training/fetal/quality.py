@@ -45,7 +45,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rounds", type=Path, nargs="+")
     parser.add_argument("--weights", type=Path, default=QUALITY_WEIGHTS)
-    parser.add_argument("--steps", type=int, default=1200)
+    parser.add_argument("--steps", type=int, default=800)
     arguments = parser.parse_args()
     torch.manual_seed(0)
     everything = read_rounds(arguments.rounds)
@@ -64,7 +64,7 @@ def main() -> None:
             f"Spearman {spearmanr(of_stacks, severity).statistic:.3f}"
         )
 
-    fit(network, losses(network, rows), validate, arguments.steps, arguments.weights)
+    fit(network, losses(network, rows), validate, range(arguments.steps), arguments.weights)
 
 
 if __name__ == "__main__":

@@ -29,11 +29,11 @@ class Scenes:
         self.heads = [self._new_head() for _ in range(6)]
 
     def batch(self, groups: int) -> tuple[torch.Tensor, torch.Tensor]:
-        """Images and soft labels. A quarter are real slices, half of those with their own surroundings."""
+        """Images and soft labels. Three in eight are real slices, most with their own surroundings."""
         self.heads = [*self.heads[-15:], self._new_head()]
         real = max(groups // 8, 1)
-        parts = [self._cut_head() for _ in range(groups - 2 * real)]
-        for own_surroundings in [False, True] * real:
+        parts = [self._cut_head() for _ in range(groups - 3 * real)]
+        for own_surroundings in [False, True, True] * real:
             image, _, depth = self._cut_real(on_head=not own_surroundings or self.rng.random() < 0.6)
             cover = (self._uniform(3, 14, GROUP) - depth).clamp(0, 1) + own_surroundings
             parts.append(torch.cat([image, cover.clamp(0, 1), (depth < DRAWN_MARGIN_MM).float()], dim=1))
@@ -101,7 +101,7 @@ class Scenes:
         invented = self._shapes(count)
         borrowed = []
         for _ in range(groups):
-            if self.rng.random() < 0.12:
+            if self.rng.random() < 0.15:
                 borrowed.append(torch.cat([self._cut_adult(), torch.zeros_like(invented[:GROUP])], dim=1))
             else:
                 image, _, depth = self._cut_real(on_head=False)

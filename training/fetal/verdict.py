@@ -19,7 +19,8 @@ from bidsqc.learn.study import Plan, Study
 from bidsqc.learn.training import train
 from training.fetal.table import read_rounds
 
-EXCLUDE_BELOW, POOR_BELOW = 1.0, 2.0  # FetMRQC's bands
+EXCLUDE_BELOW = 1.0
+REVIEW_BELOW = 2.5  # FetMRQC's "poor" ends at 2; the rest allows for the model's error
 # Simulated ratings are exact and would make the odds absurdly sure. People's scatter by about 0.6.
 LOGISTIC_SCALE = 0.35
 PLAN = Plan(
@@ -49,7 +50,7 @@ def with_rating_bands(model: Model) -> Model:
         )
         for each in model.about.variants
     )
-    review_from = float(expit((EXCLUDE_BELOW - POOR_BELOW) / LOGISTIC_SCALE))
+    review_from = float(expit((EXCLUDE_BELOW - REVIEW_BELOW) / LOGISTIC_SCALE))
     changes = {"variants": variants, "review_from": review_from, "exclude_from": 0.5}
     return replace(model, about=model.about.model_copy(update=changes))
 

@@ -19,7 +19,8 @@ def centroid_variance(_: np.ndarray, mask: np.ndarray) -> float:
     rows, columns, slices = np.nonzero(mask)
     areas = np.bincount(slices)
     filled = areas > 0
-    return sum(np.var(np.bincount(slices, along)[filled] / areas[filled]) for along in (rows, columns))
+    centres = [np.bincount(slices, along)[filled] / areas[filled] for along in (rows, columns)]
+    return np.var(centres, axis=1).sum()
 
 
 def closing_change(_: np.ndarray, mask: np.ndarray) -> float:
