@@ -10,10 +10,11 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from scipy.interpolate import BSpline
 
-from bidsqc.adult.grids import coarse_grid, resize_mask
+from bidsqc.adult.grids import WIDE_MM, coarse_grid, resize_mask
 from bidsqc.core.volume import Volume
 
 GRID_MM = 6.0
+HEAD_SPAN_MM = 256.0
 # On meshes of 1, 2, 4 and 8 spline cells across the field of view. The finest is stopped early:
 # left to run, it flattens the tissues' own variation more than the published values show.
 ITERATIONS = (50, 50, 50, 8)
@@ -32,6 +33,21 @@ def bias_grid(image: Volume) -> tuple[list[int], np.ndarray]:
 def bias_field(image: Volume, usable: np.ndarray, white: np.ndarray) -> np.ndarray:
     """The field on `bias_grid`, from the `usable` voxels. `white` is where the template has white matter."""
     samples = resize_mask(image.data, usable.shape).astype(np.float64)
+    # The meshes span the image, so a wide margin of padding or neck would make them coarser.
+    sizes = np.array(usable.shape)
+    lengths = np.where(
+        image.spacing * image.data.shape > WIDE_MM, HEAD_SPAN_MM / bias_grid(image)[1], sizes
+    ).astype(int)
+    centre = np.argwhere(white if white.any() else usable).mean(axis=0)
+    starts = np.clip(centre - lengths / 2, 0, sizes - lengths).astype(int)
+    window = tuple(map(slice, starts, starts + lengths))
+    field = _log_field(samples[window], usable[window], white[window])
+    return np.exp(np.pad(field, np.stack([starts, sizes - starts - lengths], axis=1), mode="edge")).astype(
+        np.float32
+    )
+
+
+def _log_field(samples: np.ndarray, usable: np.ndarray, white: np.ndarray) -> np.ndarray:
     usable = usable & (samples > 1e-4 * np.quantile(samples, 0.99))
     field = n4_log_field(samples, usable, ITERATIONS)
     # Under the steep field of an unnormalised array coil, N4 settles on taking dim white matter for grey.
@@ -44,7 +60,7 @@ def bias_field(image: Volume, usable: np.ndarray, white: np.ndarray) -> np.ndarr
             left += _fit_field(samples / np.exp(field + left), white, (0, 0, 40, 5), _off_median)
             left += n4_log_field(samples / np.exp(field + left), usable, (0, 0, 0, 20))
             field += share * left
-    return np.exp(field).astype(np.float32)
+    return field
 
 
 def n4_log_field(samples: np.ndarray, usable: np.ndarray, schedule: Sequence[int]) -> np.ndarray:

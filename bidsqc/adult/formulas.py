@@ -78,7 +78,7 @@ def entropy(image: np.ndarray) -> float:
     """The entropy of intensities that are not negative, once scaled to unit energy. Zeros add nothing."""
     # One plane at a time stays in the processor's cache.
     planes = [(plane.sum(), np.square(plane).sum(), (plane * np.log(plane + 1e-16)).sum()) for plane in image]
-    total, energy, weighted_logs = np.sum(planes, axis=0, dtype=np.float64)
+    total, energy, weighted_logs = np.array(planes, np.float64).sum(axis=0)
     return _ratio(total * np.log(energy or 1) / 2 - weighted_logs, np.sqrt(energy), "the image is zero")
 
 

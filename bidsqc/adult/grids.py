@@ -10,6 +10,7 @@ import numpy as np
 from scipy import ndimage, sparse
 
 Box = tuple[slice, ...]
+WIDE_MM = 275.0  # a field of view past this holds much more than a head
 
 
 def steps(spacing: np.ndarray, size_mm: float) -> np.ndarray:
@@ -56,9 +57,11 @@ def resize_mask(mask: np.ndarray, shape: Sequence[int]) -> np.ndarray:
 
 
 def bounding_box(mask: np.ndarray) -> Box:
-    plane = mask.any(axis=0)
-    filled = (np.flatnonzero(line) for line in (mask.any(axis=(1, 2)), plane.any(axis=1), plane.any(axis=0)))
-    return tuple(slice(index[0], index[-1] + 1) for index in filled)
+    plane = np.asarray(mask.any(axis=0))
+    occupied = (
+        np.flatnonzero(line) for line in (mask.any(axis=(1, 2)), plane.any(axis=1), plane.any(axis=0))
+    )
+    return tuple(slice(index[0], index[-1] + 1) for index in occupied)
 
 
 def neighbours(axis: int) -> tuple[Box, Box]:

@@ -1,6 +1,7 @@
 """Finding the brain and how it lies, and refusing what is not one."""
 
 import contextlib
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -30,6 +31,8 @@ TURNED_DEGREES = 60.0
 CUT_MM2 = 700.0  # of brain in an outermost slice; a slice that only grazes it holds less
 CUT_SHARE = 0.001  # of the template's brain, where the scan has no data
 MASK_ADVICE = "Check that it belongs to this scan; for a fetal stack, use `--profile fetal`."
+
+Candidate = tuple[np.ndarray, np.ndarray]  # a mask, and the rotation to register it from
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,10 +83,22 @@ def locate(
 
 def _candidates(
     image: Volume, suffix: str, given: np.ndarray | None, template: Template, device: Device
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Masks with the rotation to register them from. Nearly every scan needs only the first."""
+) -> Iterator[Candidate]:
+    """Each is made only when asked for, and nearly every scan needs only the first."""
+    # In a wide field of view the head is too small for the network, so the search comes first.
+    wide = given is None and (image.spacing * image.data.shape).max() > grids.WIDE_MM
+    as_stored, searched = _as_stored(image, given, device), _searched(image, suffix, given, template, device)
+    return itertools.chain(searched, as_stored) if wide else itertools.chain(as_stored, searched)
+
+
+def _as_stored(image: Volume, given: np.ndarray | None, device: Device) -> Iterator[Candidate]:
     with contextlib.suppress(NoBrainFound):
         yield find_brain(image, device) if given is None else given, np.eye(3)
+
+
+def _searched(
+    image: Volume, suffix: str, given: np.ndarray | None, template: Template, device: Device
+) -> Iterator[Candidate]:
     for pose in likely_poses(image, template, suffix, POSES_TRIED):
         yield find_posed_brain(image, pose, device) if given is None else given, pose[:3, :3]
 

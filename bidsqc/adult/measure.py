@@ -105,8 +105,8 @@ def _tissues(anatomy: Anatomy, regions: _Regions) -> Iterator[Measurement]:
 
 def _image(anatomy: Anatomy, regions: _Regions) -> Iterator[Measurement]:
     entropy = formulas.entropy(regions.image)
-    yield _one("efc", lambda: formulas.efc(entropy, anatomy.blank.size - np.count_nonzero(anatomy.blank)))
-    yield _one("efc_adjusted", lambda: formulas.efc(entropy, np.count_nonzero(regions.image > 0)))
+    yield _one("efc", lambda: formulas.efc(entropy, int(np.count_nonzero(~anatomy.blank))))
+    yield _one("efc_adjusted", lambda: formulas.efc(entropy, int(np.count_nonzero(regions.image > 0))))
     yield _one("wm2max", lambda: formulas.wm2max(regions["wm"], regions.image))
     box = grids.bounding_box(anatomy.brain)
     raw, brain = anatomy.image.data[box], anatomy.brain[box]

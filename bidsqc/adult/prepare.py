@@ -5,7 +5,7 @@ import numpy as np
 from bidsqc.adult import background, formulas, grids, tissues
 from bidsqc.adult.anatomy import Anatomy
 from bidsqc.adult.bias import bias_field, bias_grid
-from bidsqc.adult.ghosts import find_ghost
+from bidsqc.adult.ghosts import Ghost, find_ghost
 from bidsqc.adult.locate import Located, is_cut, is_turned, locate
 from bidsqc.adult.registration import priors_at, standard_positions
 from bidsqc.adult.template import Template, load_template
@@ -38,16 +38,12 @@ def prepare(scan: Scan, stored: Volume, user_mask: Volume | None, method: Method
         "ghosting": ghost is not None and (ghost.of(head) & (around.distance == 0)).any(),
     }
 
-    face = ((y > 25) & (z < 15)) | ((y > -20) & (z < -25))
-    if ghost:
-        face |= ghost.of(face & head)
-    if flags["orientation_suspect"] or not found.sure:
-        face[...] = True
+    face = _face(y, z, head, ghost) if found.sure and not flags["orientation_suspect"] else np.True_
     face = grids.resize_mask(face & (around.distance > SHOWN_MM), brain.shape) & ~brain
 
     head = grids.resize_mask(head, brain.shape) | brain
     air = grids.resize_mask(outside, brain.shape) & ~head & ~around.blank
-    no_air = _why_no_air(flags, around.synthetic_air, shifted, np.count_nonzero(air))
+    no_air = _why_no_air(flags, around.synthetic_air, shifted, air)
     air &= not no_air
     artifacts = air if no_air else background.find_artifacts(image, air, head)
     return Anatomy(
@@ -67,6 +63,12 @@ def prepare(scan: Scan, stored: Volume, user_mask: Volume | None, method: Method
     )
 
 
+def _face(y: np.ndarray, z: np.ndarray, head: np.ndarray, ghost: Ghost | None) -> np.ndarray:
+    """Forehead to chin with the air around them, in ICBM152's coordinates, and their ghost."""
+    face = ((y > 25) & (z < 15)) | ((y > -20) & (z < -25))
+    return face | ghost.of(face & head) if ghost else face
+
+
 def _from_zero(image: Volume) -> tuple[Volume, bool]:
     """Undo the offset of an image whose background is negative, and say whether there was one."""
     floor, low, high = np.quantile(image.data[::3, ::3, ::3], (0.001, 0.1, 0.99))
@@ -75,13 +77,13 @@ def _from_zero(image: Volume) -> tuple[Volume, bool]:
     return image.with_data(image.data - np.float32(floor)), True
 
 
-def _why_no_air(flags: dict[str, bool], synthetic: bool, shifted: bool, voxels: int) -> str | None:
+def _why_no_air(flags: dict[str, bool], synthetic: bool, shifted: bool, air: np.ndarray) -> str | None:
     reasons = {
         "the scan is skull-stripped, so it has no air": flags["skull_stripped"],
         "the air around the head is filled with zeros": flags["zero_filled_background"],
         "the background is the bright noise of a ratio image such as MP2RAGE, not air": synthetic,
         "the air is negative, so the intensities were shifted or are not magnitudes": shifted,
-        "there is too little air around the head": voxels < background.MIN_AIR_VOXELS,
+        "there is too little air around the head": np.count_nonzero(air) < background.MIN_AIR_VOXELS,
     }
     return next((reason for reason, holds in reasons.items() if holds), None)
 

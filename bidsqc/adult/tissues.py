@@ -92,7 +92,7 @@ def _classes(
     logs: np.ndarray, brain: np.ndarray, spacing: np.ndarray, priors: np.ndarray, guided: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each voxel's class probabilities, and the logarithm of the bias on a coarse grid."""
-    guidance = _guidance(priors) if guided else 0
+    guidance = _guidance(priors) if guided else np.zeros((3, 1), np.float32)
     posteriors = priors**2 if guided else _k_means(logs, priors)
     residual_bias = np.zeros_like(logs)
     for _ in range(BIAS_ROUNDS):

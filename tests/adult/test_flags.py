@@ -45,8 +45,10 @@ def test_zero_filled_air(head, clean, altered):
     assert result["cnr"] == pytest.approx(clean["cnr"], rel=0.1)
 
 
-def test_padding_with_zeros_is_neither_flagged_nor_air(head, clean):
-    result = run(head.with_data(np.pad(head.data, 16)), mask=np.pad(clean.anatomy.brain, 16))
+def test_wide_padding_is_neither_flagged_nor_air_and_changes_little(head, clean):
+    result = run(head.with_data(np.pad(head.data, 35)))
+    assert dice(result.anatomy.brain, np.pad(clean.anatomy.brain, 35)) > 0.97
+    assert result["cjv"] == pytest.approx(clean["cjv"], rel=0.1)
     assert not result.flags
     assert result["summary_bg_mean"] == pytest.approx(clean["summary_bg_mean"], rel=0.15)
     assert result["efc"] == pytest.approx(clean["efc"], rel=0.03)
