@@ -9,7 +9,7 @@ from typing import NoReturn
 
 from bidsqc import __version__
 from bidsqc.cli import abo, demo, levels, predict, rate, train
-from bidsqc.core.errors import BidsqcError, UsageError
+from bidsqc.core.errors import BidsqcError, InputError, UsageError
 from bidsqc.core.interrupts import Stopped, stopping_on_signals
 
 logger = logging.getLogger("bidsqc")
@@ -56,6 +56,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BidsqcError as error:
         logger.error("%s", error)
         return error.exit_code
+    except OSError as error:
+        if error.filename is None:
+            raise
+        logger.error("Cannot read %s: %s.", error.filename, error.strerror)  # writing raises OutputError
+        return InputError.exit_code
     except Stopped as stop:
         logger.error("Stopped. Run the same command again to carry on.")
         return stop.exit_code

@@ -21,7 +21,9 @@ def limit_resources(args: argparse.Namespace) -> Resources:
     cpus, memory_gb = args.nprocs or available_cpus(), args.mem_gb or available_memory_gb()
     if plugin in LOCAL_PLUGINS:
         # bidsqc's own workers do the same job, and survive a kill.
-        cpus = args.nprocs or (1 if plugin == "Linear" else plugin_args.get("n_procs", cpus))
+        cpus = args.nprocs or (1 if plugin == "Linear" else plugin_args.get("n_procs") or cpus)
+        if not isinstance(cpus, int) or cpus < 1:
+            raise UsageError("n_procs in the plugin file must be a whole number from 1 up.")
         plugin, plugin_args = None, {}
     threads = min(args.omp_nthreads, cpus)
     cap_threads(threads)
@@ -40,6 +42,8 @@ def settings_from(args: argparse.Namespace, resources: Resources) -> Settings:
         raise UsageError("--shard is for the participant level: run `group` once, after all shards.")
     if measuring:
         _existing(args.bids_dir, "The dataset")
+    if args.masks and args.masks.is_file():
+        raise UsageError(f"--masks takes a folder, and {args.masks} is a file.")
     acknowledged = _existing(args.acknowledged, "The file of acknowledged scans")
     return Settings(
         args.bids_dir.resolve(),

@@ -40,8 +40,8 @@ class StoredImage:
 
 def read_image(path: Path) -> StoredImage:
     """Load one 3D image, or raise an error that names what is wrong with the file."""
-    check_present(path)
     try:
+        check_present(path)
         # An odd header is judged by the checks here, and an overflow gives infinity, which is flagged.
         with warnings.catch_warnings(action="ignore"):
             image = _read_whole(path)
@@ -66,7 +66,9 @@ def read_image(path: Path) -> StoredImage:
 
 def check_present(path: Path) -> None:
     if path.is_symlink() and not path.exists():
-        raise InputError("The file is a link whose content was never fetched; run `datalad get` on it.")
+        raise InputError("The file is a link whose content was never fetched (`datalad get`) or mounted.")
+    if path.is_dir():
+        raise InputError("This folder cannot be opened. Check its permissions.")
     if not path.is_file():
         raise InputError("The file does not exist.")
     if path.stat().st_size == 0:

@@ -36,12 +36,17 @@ def tissues_path(scan: Scan) -> PurePosixPath:
 
 def check_output_folder(out_dir: Path, bids_dir: Path) -> None:
     """Refuse a folder in which bidsqc would write over what is not its own."""
-    inside = out_dir.relative_to(bids_dir).parts if out_dir.is_relative_to(bids_dir) else None
-    if inside is not None and (not inside or inside[0].startswith("sub-")):
-        raise OutputError(f"The output folder {out_dir} is the input or part of it. Choose another.")
-    # In this order, because a job that starts beside this one writes the description first.
-    holds_results = any(any(out_dir.glob(pattern)) for pattern in ("sub-*", "group_*", "qc.tsv"))
-    described = (out_dir / DESCRIPTION).exists()
+    try:
+        # A subject's folder may be a link to another place.
+        subjects = [each.resolve() for each in bids_dir.glob("sub-*") if each.is_symlink()]
+        inside = out_dir.relative_to(bids_dir).parts if out_dir.is_relative_to(bids_dir) else ("",)
+        if not inside or inside[0].startswith("sub-") or any(map(out_dir.is_relative_to, subjects)):
+            raise OutputError(f"The output folder {out_dir} is the input or part of it. Choose another.")
+        # In this order, because a job that starts beside this one writes the description first.
+        holds_results = any(any(out_dir.glob(pattern)) for pattern in ("sub-*", "group_*", "qc.tsv"))
+        described = (out_dir / DESCRIPTION).exists()
+    except OSError as error:
+        raise OutputError(f"Cannot use {error.filename}: {error.strerror}.") from error
     if (described or holds_results) and not _is_ours(out_dir / DESCRIPTION):
         raise OutputError(
             f"The output folder {out_dir} holds a dataset or another tool's results: its {DESCRIPTION} "

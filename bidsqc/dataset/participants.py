@@ -92,6 +92,6 @@ def _names_sites(path: Path) -> bool:
         return False
     try:
         with path.open("rb") as file:
-            return b"site" in file.read(2**16).replace(b"\0", b"").lower()
+            return bool(re.search(rb"(?<![a-z])site", file.read(2**16).replace(b"\0", b"").lower()))
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error

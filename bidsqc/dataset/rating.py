@@ -57,6 +57,7 @@ class Rating(BaseModel):
     blind: bool | None = None
     queue: str | None = None
     source: str = "bidsqc"
+    voxel_sha256: str | None = None  # of the image that the rater saw
     rated_at: AwareDatetime
 
 

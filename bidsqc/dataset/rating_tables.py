@@ -1,5 +1,6 @@
 """Tables in a folder of ratings: ratings themselves, and FetMRQC's key to its anonymised names."""
 
+import contextlib
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -31,8 +32,18 @@ def read_rating_table(path: Path, rater: str) -> tuple[list[Rating], dict[str, s
     for line, value in values.items():
         given = {column: cell for column, cell in rows[line].items() if isinstance(cell, str)}
         given |= {"bids_name": names.get(line, ""), "rating": value}
+        if "rated_at" in given:
+            given["rated_at"] = _in_utc(given["rated_at"])
         try:
             ratings.append(Rating.model_validate(defaults | given))
         except ValidationError as error:
             raise DataError(f"{path}, line {line}, is not a usable rating: {describe(error)}.") from error
     return ratings, {alias: names[line] for line, alias in key.items() if line in names}
+
+
+def _in_utc(text: str) -> str:
+    """An ISO date or time that names no zone is taken as UTC."""
+    with contextlib.suppress(ValueError):
+        moment = datetime.fromisoformat(text)
+        return moment.replace(tzinfo=moment.tzinfo or UTC).isoformat()
+    return text

@@ -7,9 +7,11 @@ from pathlib import Path
 import pandas as pd
 
 from bidsqc.core.errors import BidsqcError
+from bidsqc.dataset.names import anat_folder, split_name
 from bidsqc.dataset.rating import Rating
 from bidsqc.dataset.rating_formats import read_rating_file
 from bidsqc.dataset.rating_tables import read_rating_table
+from bidsqc.dataset.records import read_record
 
 logger = logging.getLogger(__name__)
 
@@ -44,7 +46,20 @@ def newest_ratings(path: Path) -> list[Rating]:
                 rating.source,
             )
         newest[rating.bids_name, rater] = rating.model_copy(update={"rater": rater})
-    return list(newest.values())
+    return [rating for rating in newest.values() if not _of_another_image(rating, path.parent)]
+
+
+def _of_another_image(rating: Rating, out_dir: Path) -> bool:
+    """Whether the results beside the ratings show that the scan was replaced after it was rated."""
+    if rating.voxel_sha256 is None:
+        return False
+    relative = anat_folder(split_name(rating.bids_name)[0]) / f"{rating.bids_name}.json"
+    if read_record(out_dir, relative).provenance.voxel_sha256 in (None, rating.voxel_sha256):
+        return False
+    logger.warning(
+        "%s has changed since %s rated it, so that rating does not count.", rating.bids_name, rating.rater
+    )
+    return True
 
 
 def _read_folder(folder: Path) -> list[Rating]:
@@ -57,10 +72,12 @@ def _read_folder(folder: Path) -> list[Rating]:
         try:
             if path.suffix.lower() == ".json":
                 filed.append(read_rating_file(path, rater))
-            elif path.suffix.lower() in (".tsv", ".csv"):
+            elif path.suffix.lower() in (".tsv", ".csv", ".txt"):
                 ratings, key = read_rating_table(path, rater)
                 tabled += ratings
                 real_names |= key
+            else:
+                logger.warning("%s is not JSON, TSV or CSV. It was left out.", path)
         except BidsqcError as error:
             logger.warning("%s It was left out.", error)
     return [

@@ -3,20 +3,21 @@
 import dataclasses
 import json
 import math
-from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
-from typing import Any, get_args
+from typing import Any
+
+from pydantic import TypeAdapter
 
 from bidsqc.core.errors import DataError
 from bidsqc.core.flags import FLAGS
-from bidsqc.core.record import Provenance, Record, Status
+from bidsqc.core.record import Provenance, Record
 from bidsqc.dataset.files import write_json
 from bidsqc.dataset.names import folder_entities, split_name, stem_of
 from bidsqc.dataset.output import record_path
 
 FORMAT_VERSION = 1
 SECTIONS = ("bids_meta", "provenance", "qc")
-PROVENANCE_FIELDS = tuple(field.name for field in dataclasses.fields(Provenance))
+_VALIDATOR = TypeAdapter(Record)
 MRIQC_ENTITY_NAMES = {"sub": "subject", "ses": "session", "acq": "acquisition"}
 
 
@@ -60,39 +61,30 @@ def read_record(out_dir: Path, relative: PurePosixPath) -> Record:
         return dataclasses.replace(blank, message="Its record is damaged. Run the participant level again.")
 
 
-def read_records(out_dir: Path, subjects: Sequence[str] = ()) -> list[Record]:
-    """The records of these subjects, or of all, sorted by name."""
-    folders = [out_dir / f"sub-{label}" for label in set(subjects)] or out_dir.glob("sub-*/")
-    paths = (
-        path
-        for folder in folders
-        for pattern in ("anat/[!.]*.json", "ses-*/anat/[!.]*.json")
-        for path in folder.glob(pattern)
-    )
-    records = (read_record(out_dir, PurePosixPath(path.relative_to(out_dir))) for path in paths)
+def read_records(out_dir: Path) -> list[Record]:
+    """Every record, sorted by name."""
+    records = []
+    for subject in out_dir.glob("sub-*/"):
+        # Unlike glob, iterdir does not hide a folder that cannot be read.
+        sessions = [each for each in subject.iterdir() if each.name.startswith("ses-")]
+        for folder in filter(Path.is_dir, (each / "anat" for each in (subject, *sessions))):
+            relative = PurePosixPath(folder.relative_to(out_dir))
+            names = [each.name for each in folder.iterdir() if each.suffix == ".json" and each.name[0] != "."]
+            # A folder that was copied under another name, as a backup, holds no scans of its own.
+            own = [name for name in names if all(f"{part}_" in name for part in relative.parts[:-1])]
+            records += [read_record(out_dir, relative / name) for name in own]
     return sorted(records, key=lambda record: record.name)
 
 
 def _filled(blank: Record, content: dict[str, Any]) -> Record:
-    provenance, qc = content["provenance"], content["qc"]
-    if provenance["format_version"] > FORMAT_VERSION:
+    if content["provenance"]["format_version"] > FORMAT_VERSION:
         raise DataError("Its record was written by a newer bidsqc. Upgrade to read it.")
     values = {name: value for name, value in content.items() if name not in SECTIONS and value is not None}
-    finite = all(math.isfinite(value) for value in values.values())
-    if not finite or qc["status"] not in get_args(Status) or not FLAGS.keys() >= set(qc["flags"]):
+    # Sidecar fields are capitalised, and entities are not.
+    metadata = {name: value for name, value in content["bids_meta"].items() if name[:1].isupper()}
+    stored = {**content["qc"], "provenance": content["provenance"], "values": values, "metadata": metadata}
+    named = {"name": blank.name, "suffix": blank.suffix, "entities": blank.entities}
+    record = _VALIDATOR.validate_python(stored | named)
+    if not all(map(math.isfinite, record.values.values())) or not FLAGS.keys() >= set(record.flags):
         raise ValueError("not a record")
-    return dataclasses.replace(
-        blank,
-        status=qc["status"],
-        provenance=Provenance(**{name: provenance[name] for name in PROVENANCE_FIELDS}),
-        message=qc["message"],
-        values=values,
-        missing=dict(qc["missing"]),
-        flags=tuple(qc["flags"]),
-        details=dict(qc["details"]),
-        # Sidecar fields are capitalised, and entities are not.
-        metadata={name: value for name, value in content["bids_meta"].items() if name[0].isupper()},
-        site=qc["site"],
-        brain_mask=qc["brain_mask"],
-        tissues=qc["tissues"],
-    )
+    return record

@@ -1,101 +1,57 @@
-"""Finding a dataset's anatomical images with pybids."""
+"""A dataset's anatomical images as Scans."""
 
 import dataclasses
-import logging
-import os
-import re
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
-from bids.layout import BIDSLayout, BIDSLayoutIndexer
-
-from bidsqc.core.errors import DataError, InputError
 from bidsqc.core.scan import Scan
 from bidsqc.core.settings import Selection
+from bidsqc.dataset.index import index_images
 from bidsqc.dataset.metadata import Sidecars, acquisition_fields, scanner_site
-from bidsqc.dataset.names import (
-    IMAGE_EXTENSION,
-    anat_folder,
-    folder_entities,
-    naming_fault,
-    split_name,
-    stem_of,
-)
+from bidsqc.dataset.names import anat_folder, folder_entities, naming_fault, split_name, stem_of
 from bidsqc.dataset.participants import read_sites
 from bidsqc.dataset.selection import selects
 
-logger = logging.getLogger(__name__)
-
 NOT_SCANS = ("defacemask", "mask", "dseg", "probseg")
-NOT_INDEXED = re.compile(r"/\.|\.(json|tsv)$|/(func|dwi|fmap|perf|pet|eeg|ieeg|meg|beh|micr|nirs|mrs)$")
-# Up to this many subjects, an index of each one's folder is quicker than a pass over the whole dataset.
-FEW_SUBJECTS = 16
+CLOSED_FOLDER = "folder"
+MAX_NAME_BYTES = 220  # file systems allow 255, and the outputs' names are longer than the scan's
 
 
 def find_scans(bids_dir: Path, selection: Selection, suffixes: Sequence[str]) -> list[Scan]:
     """The selected scans that can be measured, with their metadata and sites."""
-    return describe(bids_dir, [scan for scan in list_scans(bids_dir, selection, suffixes) if not scan.skip])
+    scans = [scan for scan in list_scans(bids_dir, selection, suffixes) if not scan.skip]
+    return describe(bids_dir, scans, read_sites(bids_dir))
 
 
 def list_scans(bids_dir: Path, selection: Selection, suffixes: Sequence[str]) -> list[Scan]:
     """Every selected image, by name alone. One that will not be measured says why in `skip`."""
+    images, closed = index_images(bids_dir, selection.subjects)
+    found = [_scan(bids_dir, source, suffixes) for source in images]
     scans: dict[str, Scan] = {}
-    # In reverse, so that of x.nii and x.nii.gz the second keeps its name.
-    for source in sorted(_index(bids_dir, selection.subjects), reverse=True):
-        scan = _scan(bids_dir, source, suffixes)
-        if scan.suffix in NOT_SCANS:
-            continue
+    # Of files with one stem, a measurable one keeps the name, and x.nii.gz goes before x.nii.
+    for scan in sorted(found, key=lambda scan: (not scan.skip, scan.path), reverse=True):
         if scan.name in scans:
-            twin = scans[scan.name].path.name
-            name = scan.name + source.name.removeprefix(stem_of(source.name))
-            scan = dataclasses.replace(scan, name=name, skip=scan.skip or f"{twin} has the same BIDS name.")
-        scans[scan.name] = scan
-    return [scan for _, scan in sorted(scans.items()) if selects(selection, scan.entities, scan.suffix)]
+            name = scan.name + scan.path.name.removeprefix(stem_of(scan.path.name))
+            skip = scan.skip or f"{scans[scan.name].path.name} has the same BIDS name."
+            scan = dataclasses.replace(scan, name=name, skip=skip)
+        if scan.suffix not in NOT_SCANS and selects(selection, scan.entities, scan.suffix):
+            scans[scan.name] = scan
+    # A folder that cannot be opened stands for the scans in it, and fails as they would.
+    for folder in closed:
+        name = "_".join([*folder.parts, CLOSED_FOLDER])
+        scans[name] = Scan(bids_dir / folder, name, CLOSED_FOLDER, folder_entities(folder))
+    return [scan for _, scan in sorted(scans.items())]
 
 
-def describe(bids_dir: Path, scans: Sequence[Scan]) -> list[Scan]:
-    """Add each scan's acquisition fields and site."""
-    try:
-        sites = read_sites(bids_dir)
-    except (DataError, InputError) as error:
-        logger.warning("%s The group level will need this put right.", error)
-        sites = {}
+def describe(bids_dir: Path, scans: Sequence[Scan], sites: Mapping[str, str]) -> list[Scan]:
+    """Add each scan's acquisition fields, and its site: its subject's, or else its scanner."""
     sidecars, described = Sidecars(bids_dir), []
     for scan in scans:
         fields = sidecars.fields(scan.path, scan.entities, scan.suffix)
         site = sites.get(scan.entities["sub"]) or scanner_site(fields)
         described.append(dataclasses.replace(scan, metadata=acquisition_fields(fields), site=site))
     return described
-
-
-def subject_labels(bids_dir: Path) -> list[str]:
-    try:
-        with os.scandir(bids_dir) as entries:
-            return [entry.name[4:] for entry in entries if entry.name.startswith("sub-") and entry.is_dir()]
-    except OSError as error:
-        raise InputError(f"Cannot read the dataset {bids_dir}: {error.strerror}.") from error
-
-
-def _index(bids_dir: Path, subjects: Sequence[str]) -> list[PurePosixPath]:
-    """The image files of these subjects, or of all, relative to the dataset."""
-    present = set(subject_labels(bids_dir))
-    wanted = present.intersection(subjects) if subjects else present
-    if len(wanted) <= FEW_SUBJECTS:
-        roots, ignore = [bids_dir / f"sub-{label}" for label in wanted], [NOT_INDEXED]
-    else:
-        labels = "|".join(map(re.escape, wanted)) if subjects else "[^/]*"
-        roots, ignore = [bids_dir], [NOT_INDEXED, re.compile(f"^/(?!sub-({labels})(/|$))")]
-    sources = []
-    for root in roots:
-        # Validation drops a misnamed file without a word, and here it must be listed.
-        indexer = BIDSLayoutIndexer(validate=False, index_metadata=False, ignore=ignore)
-        layout = BIDSLayout(root, validate=False, indexer=indexer)
-        for file in layout.get_files():
-            if IMAGE_EXTENSION.search(file):
-                sources.append(
-                    PurePosixPath(*root.relative_to(bids_dir).parts, os.path.relpath(file, layout.root))
-                )
-    return sources
 
 
 def _scan(bids_dir: Path, source: PurePosixPath, suffixes: Sequence[str]) -> Scan:
@@ -106,6 +62,10 @@ def _scan(bids_dir: Path, source: PurePosixPath, suffixes: Sequence[str]) -> Sca
         name = "_".join([*source.parent.parts, name])  # another folder may hold the same name
     entities = {key: label for key, label in entities.items() if key != "ses"} | placed
     skip = naming_fault(source) or _unsupported(entities.get("part"), suffix, suffixes)
+    if len(name.encode()) > MAX_NAME_BYTES:
+        start = name.encode()[: MAX_NAME_BYTES // 2].decode(errors="ignore")
+        name = f"{start}_{hashlib.sha256(name.encode()).hexdigest()[:8]}_{suffix[:8]}"
+        skip = skip or f"The name is longer than {MAX_NAME_BYTES} bytes."
     return Scan(bids_dir / source, name, suffix, entities, skip=skip)
 
 

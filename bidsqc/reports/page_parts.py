@@ -8,7 +8,7 @@ from bidsqc.core.errors import DataError, InputError
 
 PAGE_FORMAT = 1
 HEAD_BYTES = 512
-STAMP = re.compile(rf'<meta name="bidsqc-scan" content="{PAGE_FORMAT} ([\w-]+) ([\w-]+) (\w+)">')
+STAMP = re.compile(rf'<meta name="bidsqc-scan" content="{PAGE_FORMAT} ([\w-]+) ([\w-]+) (\w+) ([\w-]+)">')
 
 
 @dataclass(frozen=True)
@@ -18,9 +18,10 @@ class Stamp:
     decision: str  # "-" for none
     machine_decision: str
     digest: str
+    voxel_sha256: str  # "-" for none
 
     def __str__(self) -> str:
-        content = f"{PAGE_FORMAT} {self.decision} {self.machine_decision} {self.digest}"
+        content = f"{PAGE_FORMAT} {self.decision} {self.machine_decision} {self.digest} {self.voxel_sha256}"
         return f'<meta name="bidsqc-scan" content="{content}">'
 
 

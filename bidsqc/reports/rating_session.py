@@ -34,7 +34,7 @@ class RatingSession:
     def __init__(self, out_dir: Path, rater: str, blind: bool, again: Path | None, overlap: int) -> None:
         self.rater, self.blind = tidy_name(rater), blind
         self._out_dir, self._folder = out_dir, out_dir / "ratings"
-        stamps = _judged_pages(out_dir)
+        self._stamps = stamps = _judged_pages(out_dir)
         if again:
             repeats, self._asked_again_at = _listed(again, stamps)
         else:
@@ -77,6 +77,7 @@ class RatingSession:
             replaced = self._ratings[name].rated_at if name in self._ratings else LONG_AGO
             now = max(datetime.now(UTC), replaced + timedelta(milliseconds=1))
             given = {key: answers[key] for key in ANSWERS if key in answers}
+            given["voxel_sha256"] = self._stamps[name].voxel_sha256.strip("-") or None
             rating = Rating(
                 bids_name=name, rater=self.rater, blind=self.blind, queue=queue, rated_at=now, **given
             )

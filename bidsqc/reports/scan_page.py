@@ -98,6 +98,5 @@ def _summary(record: Record, verdict: Verdict) -> tuple[str, Stamp]:
         flags=[FLAGS[name] for name in sorted(record.flags)],
     )
     digest = hashlib.sha256(summary.encode(errors="replace")).hexdigest()[:16]
-    return summary, Stamp(
-        verdict.decision or "-", verdict.machine_decision or verdict.decision or "-", digest
-    )
+    decision, voxels = verdict.decision or "-", record.provenance.voxel_sha256 or "-"
+    return summary, Stamp(decision, verdict.machine_decision or decision, digest, voxels)

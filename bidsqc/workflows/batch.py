@@ -25,7 +25,7 @@ from bidsqc.workflows.workers import Workers
 
 BATCH_SIZE = 500  # Nipype's bookkeeping grows faster than its graph
 POLL_SECONDS = 0.05
-KILLED = "Its worker was killed, perhaps for lack of memory. A rerun will try this scan again."
+KILLED = "Its worker was killed or broke down, for lack of memory or disk perhaps. A rerun will try again."
 
 
 class _Outputs(TraitedSpec):

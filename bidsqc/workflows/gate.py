@@ -24,10 +24,8 @@ def apply_gate(study: Study, verdicts: Mapping[str, Verdict], settings: Settings
         return True
     path = gate.acknowledged or settings.bids_dir / DEFAULT_FILE
     acknowledged = read_acknowledged(path) if path.exists() else {}
-    if unknown := acknowledged.keys() - {record.name for record in study.records}:
-        logger.warning(
-            "%d acknowledged names match no selected scan, such as %s.", len(unknown), min(unknown)
-        )
+    if unknown := acknowledged.keys() - {record.name for record in study.everyone}:
+        logger.warning("%d acknowledged names match no scan, such as %s.", len(unknown), min(unknown))
 
     blocking = BLOCKING[gate.fail_on or "exclude"]
     cases = [

@@ -79,18 +79,18 @@ def ratings(study: Study, out_dir: Path) -> pd.DataFrame | None:
     table = read_ratings(out_dir / "ratings")
     if table.empty:
         return None
-    if unmatched := set(table["bids_name"]) - {record.name for record in study.records}:
-        logger.warning("%d rated names match no selected scan, such as %s.", len(unmatched), min(unmatched))
+    if unmatched := set(table["bids_name"]) - {record.name for record in study.everyone}:
+        logger.warning("%d rated names match no scan, such as %s.", len(unmatched), min(unmatched))
     return table
 
 
 def verdicts(study: Study, ratings: pd.DataFrame | None, model: Path | None) -> Verdicts:
-    return judge(study.records, load_profile(study.profile), model, ratings)
+    return judge(study.everyone, load_profile(study.profile), model, ratings)
 
 
 def profile_outputs(study: Study, verdicts: Verdicts, out_dir: Path) -> GroupExtras:
     make = load_profile(study.profile).group_extras
-    extras = make(study.records, verdicts) if make else GroupExtras()
+    extras = make(study.everyone, verdicts) if make else GroupExtras()
     for name, text in extras.files.items():
         write_text(out_dir / name, text)
     return extras
@@ -106,7 +106,7 @@ def tables(study: Study, verdicts: Verdicts, ratings: pd.DataFrame | None, out_d
     if ratings is not None:
         write_tsv(out_dir / "ratings.tsv", ratings)
     # An earlier run's table of a contrast that has gone would pass for current.
-    absent = set(profile.suffixes) - set(present)
+    absent = set(profile.suffixes) - {*present, *(record.suffix for record in study.everyone)}
     remove_files(out_dir / f"group_{suffix}.{end}" for suffix in absent for end in ("tsv", "json", "html"))
 
 

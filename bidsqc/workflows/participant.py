@@ -5,7 +5,7 @@ import logging
 from collections import Counter
 from collections.abc import Sequence
 
-from bidsqc.core.errors import NothingSelected
+from bidsqc.core.errors import DataError, InputError, NothingSelected, OutputError
 from bidsqc.core.progress import Progress
 from bidsqc.core.record import Record
 from bidsqc.core.references import with_references
@@ -13,7 +13,9 @@ from bidsqc.core.scan import Scan
 from bidsqc.core.settings import Settings
 from bidsqc.dataset import output
 from bidsqc.dataset.files import sweep_partial_files, write_json, write_text
+from bidsqc.dataset.index import subject_labels
 from bidsqc.dataset.masks import find_mask
+from bidsqc.dataset.participants import read_sites, some_of
 from bidsqc.dataset.records import read_record, write_record
 from bidsqc.dataset.scans import describe, list_scans
 from bidsqc.dataset.selection import shard_of
@@ -34,6 +36,12 @@ def run_participant(settings: Settings) -> Counter[str]:
         check_model(settings.model, profile)
     shared = method_provenance(settings.method)
     scans = _select(settings)
+    stored = [read_record(settings.out_dir, output.record_path(scan)) for scan in scans]
+    if other := {record.provenance.profile for record in stored if record.measured} - {profile.name}:
+        raise OutputError(
+            f"{settings.out_dir} holds these scans' results from --profile {other.pop()}. "
+            f"Use that profile, or another output folder for {profile.name}."
+        )
 
     logs = settings.out_dir / "logs"
     output.start_output_folder(settings.out_dir)
@@ -42,8 +50,7 @@ def run_participant(settings: Settings) -> Counter[str]:
 
     counts: Counter[str] = Counter()
     jobs = []
-    for scan in scans:
-        earlier = read_record(settings.out_dir, output.record_path(scan))
+    for scan, earlier in zip(scans, stored, strict=True):
         job = Job(scan, scan_provenance(shared, scan, settings, earlier.provenance), settings)
         if scan.skip:
             logger.warning("%s is skipped. %s", scan.name, scan.skip)
@@ -84,9 +91,15 @@ def _select(settings: Settings) -> list[Scan]:
             f"No anatomical scan was selected in {settings.bids_dir}. Check the filters, and that the "
             f"scans lie in sub-*/[ses-*/]anat/ and end in {', '.join(suffixes)}."
         )
-    if absent := set(selection.subjects) - {scan.entities["sub"] for scan in scans}:
-        logger.warning("No scan was selected for %s.", ", ".join(f"sub-{label}" for label in sorted(absent)))
-    return _with_masks(describe(settings.bids_dir, shard_of(scans, selection.shard)), settings)
+    subjects = selection.subjects or subject_labels(settings.bids_dir)
+    if absent := set(subjects) - {scan.entities["sub"] for scan in scans}:
+        logger.warning("No scan was selected for sub-%s.", some_of(sorted(absent), ", sub-"))
+    try:
+        sites = read_sites(settings.bids_dir)
+    except (DataError, InputError) as error:
+        logger.warning("%s The group level will need this put right.", error)
+        sites = {}
+    return _with_masks(describe(settings.bids_dir, shard_of(scans, selection.shard), sites), settings)
 
 
 def _with_masks(scans: list[Scan], settings: Settings) -> list[Scan]:

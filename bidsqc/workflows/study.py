@@ -3,51 +3,46 @@
 import contextlib
 import dataclasses
 import json
-import logging
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from bidsqc.core.errors import DataError, InputError, NothingSelected
 from bidsqc.core.profile import Profile
 from bidsqc.core.record import Provenance, Record
 from bidsqc.core.scan import Scan
-from bidsqc.core.settings import Settings
+from bidsqc.core.settings import Selection, Settings
+from bidsqc.dataset.index import subject_labels
 from bidsqc.dataset.participants import read_sites
 from bidsqc.dataset.records import read_records
-from bidsqc.dataset.scans import list_scans, subject_labels
+from bidsqc.dataset.scans import describe, list_scans
 from bidsqc.dataset.selection import selects
 from bidsqc.workflows.measuring import bare_record
 from bidsqc.workflows.profiles import PROFILES, load_profile
 from bidsqc.workflows.provenance import file_checksum
 
-logger = logging.getLogger(__name__)
-
 RERUN = "Run the participant level."
 NOT_MEASURED = f"This scan has not been measured. {RERUN}"
 CHANGED = f"This scan has changed since it was measured. {RERUN}"
 OTHER_VERSION = f"This scan was measured with another version of the metrics. {RERUN}"
-GONE = "This scan is no longer in the dataset."
+GONE = "This scan is no longer in the dataset. Its results stay until you delete them."
 OUT_OF_DATE = (NOT_MEASURED, CHANGED, OTHER_VERSION)
+NOT_COMPARED = "BIDS_DIR holds no dataset, so new, changed and removed scans could not be noticed."
 
 
 @dataclass(frozen=True)
 class Study:
     profile: str
-    records: Sequence[Record]
+    records: Sequence[Record]  # the selected ones
+    everyone: Sequence[Record]  # a filter must not change which scans are duplicates or outliers
     notes: tuple[str, ...]
 
 
 def read_study(settings: Settings) -> Study:
-    """The selected records. One that is stale loses its numbers and is listed as skipped."""
-    if not settings.out_dir.is_dir():
-        raise InputError(f"The output folder {settings.out_dir} does not exist. {RERUN}")
-    stored = read_records(settings.out_dir, settings.selection.subjects)
-    records = [each for each in stored if selects(settings.selection, each.entities, each.suffix)]
+    """The stored records. One that is stale loses its numbers and is listed as skipped."""
+    records = read_records(settings.out_dir) if settings.out_dir.is_dir() else []
     if not records:
-        error = NothingSelected if subject_labels(settings.out_dir) else InputError
-        raise error(f"{settings.out_dir} holds no results of the selected scans. {RERUN}")
-
+        raise InputError(f"{settings.out_dir} holds no results. {RERUN}")
     profile = _profile_of(records)
     records = [
         _withdrawn(record, OTHER_VERSION)
@@ -55,10 +50,16 @@ def read_study(settings: Settings) -> Study:
         else record
         for record in records
     ]
-    if settings.bids_dir.is_dir() and subject_labels(settings.bids_dir):
-        scans = list_scans(settings.bids_dir, settings.selection, profile.suffixes)
-        records = _with_sites(_against_dataset(records, scans, profile), read_sites(settings.bids_dir))
-    return Study(profile.name, _with_duplicates(records), _notes(records))
+    bids_dir = settings.bids_dir
+    compared = bids_dir.is_dir() and subject_labels(bids_dir)
+    if compared:
+        scans = describe(bids_dir, list_scans(bids_dir, Selection(), profile.suffixes), read_sites(bids_dir))
+        records = _against_dataset(records, scans, profile)
+    everyone = _with_duplicates(records)
+    selected = [each for each in everyone if selects(settings.selection, each.entities, each.suffix)]
+    if not selected:
+        raise NothingSelected(f"The filters select none of the scans in {settings.out_dir}.")
+    return Study(profile.name, selected, everyone, _notes(selected) + (() if compared else (NOT_COMPARED,)))
 
 
 def _profile_of(records: Sequence[Record]) -> Profile:
@@ -75,8 +76,15 @@ def _against_dataset(records: Sequence[Record], scans: Sequence[Scan], profile: 
     current = []
     for record in records:
         scan = unmatched.pop(record.name, None)
-        reason = GONE if scan is None else CHANGED if _has_changed(scan, record) else None
-        current.append(_withdrawn(record, reason) if reason else record)
+        if scan is None:
+            current.append(_withdrawn(record, GONE))
+        elif record.status == "skipped" and not (scan.skip or record.message == OTHER_VERSION):
+            current.append(_withdrawn(record, NOT_MEASURED))  # it was skipped for a reason that has gone
+        elif _has_changed(scan, record):
+            current.append(_withdrawn(record, CHANGED))
+        else:
+            metadata = {**record.metadata, **scan.metadata}
+            current.append(dataclasses.replace(record, site=scan.site, metadata=metadata))
     for scan in unmatched.values():
         current.append(bare_record(scan, "skipped", scan.skip or NOT_MEASURED, Provenance(profile.name)))
     return sorted(current, key=lambda record: record.name)
@@ -92,10 +100,6 @@ def _has_changed(scan: Scan, record: Record) -> bool:
 
 def _withdrawn(record: Record, reason: str) -> Record:
     return dataclasses.replace(record, status="skipped", message=reason, values={}, missing={}, flags=())
-
-
-def _with_sites(records: Iterable[Record], sites: Mapping[str, str]) -> list[Record]:
-    return [dataclasses.replace(each, site=sites.get(each.entities["sub"], each.site)) for each in records]
 
 
 def _with_duplicates(records: Sequence[Record]) -> list[Record]:

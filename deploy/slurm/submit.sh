@@ -3,11 +3,13 @@
 #
 #   BIDSQC="apptainer run --cleanenv bidsqc.sif" ./submit.sh BIDS_DIR OUT_DIR SHARDS [OPTION...]
 #
-# Options go to both levels. Give the account and partition as SBATCH_ACCOUNT and SBATCH_PARTITION.
+# Options go to both levels, and GROUP_OPTIONS, such as "--fail-on exclude", to the group level alone.
+# Give the account and partition as SBATCH_ACCOUNT and SBATCH_PARTITION.
 set -euo pipefail
 bids_dir=$1 out_dir=$2 shards=$3
 shift 3
 read -ra bidsqc <<< "${BIDSQC:-bidsqc}"
+read -ra group_options <<< "${GROUP_OPTIONS:-}"
 
 array=$(
     sbatch --parsable --job-name bidsqc --array "1-$shards" --cpus-per-task 1 --mem 2G --time 2:00:00 \
@@ -19,7 +21,7 @@ JOB
 
 # afterany, not afterok: a shard with one failed scan exits with 65, and the report must list that scan.
 sbatch --parsable --job-name bidsqc-group --dependency "afterany:${array%;*}" --mem 4G --time 0:30:00 \
-    /dev/stdin "${bidsqc[@]}" "$bids_dir" "$out_dir" group "$@" <<'JOB'
+    /dev/stdin "${bidsqc[@]}" "$bids_dir" "$out_dir" group "$@" "${group_options[@]}" <<'JOB'
 #!/bin/sh
 exec "$@"
 JOB

@@ -6,8 +6,9 @@ from hypothesis import strategies as st
 
 from bidsqc.core.errors import UsageError
 from bidsqc.core.settings import Selection
+from bidsqc.dataset.index import FEW_SUBJECTS
 from bidsqc.dataset.metadata import ACQUISITION_FIELDS, PLACE_FIELDS, read_sidecar, scanner_site
-from bidsqc.dataset.scans import FEW_SUBJECTS, find_scans, list_scans
+from bidsqc.dataset.scans import find_scans, list_scans
 from bidsqc.dataset.selection import read_filter_file
 
 SUFFIXES = ("T1w", "T2w")

@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
+from bidsqc.reports.rating_session import RatingSession
 from tests import toy
 from tests.toy import add_scan, ball
 
@@ -46,6 +47,8 @@ def test_the_same_voxels_under_two_names_are_not_accepted(lab):
     lab.run("participant", "group")
     assert list(lab.table()["flags"]) == ["duplicate", "n/a", "n/a", "duplicate"]
     assert list(lab.table()["verdict"]) == ["review", "accept", "accept", "review"]
+    assert lab.run("group", "--participant-label", "04", "--fail-on", "review") == 3
+    assert list(lab.table().index) == ["sub-04_T1w"]
 
 
 def test_changed_gone_and_new_scans_are_not_presented_as_current(lab):
@@ -84,9 +87,14 @@ def test_mixed_releases_are_named(lab, monkeypatch, capsys):
     assert "results are mixed" in (lab.out / "group_T1w.html").read_text()
 
 
-def test_a_damaged_record_fails_its_scan_until_it_is_measured_again(lab):
+@pytest.mark.parametrize(
+    "damage", [("}", ""), ('"message": null', '"message": 5'), ('"format_version": 1', '"format_version": 2')]
+)
+def test_an_unreadable_record_fails_its_scan_until_it_is_measured_again(lab, damage):
     lab.run("participant")
-    (lab.out / "sub-02/anat/sub-02_T1w.json").write_text('{"volume": 1')
+    shutil.copytree(lab.out / "sub-01", lab.out / "sub-01_backup")
+    path = lab.out / "sub-02/anat/sub-02_T1w.json"
+    path.write_text(path.read_text().replace(*damage))
     assert lab.run("group") == 65
     assert list(lab.table()["status"]) == ["ok", "failed", "ok"]
     assert lab.run("participant", "group") == 0
@@ -104,6 +112,17 @@ def test_a_persons_rating_outranks_the_machine_and_is_left_alone(lab):
     assert "anna" in lab.table().loc["sub-02_T1w", "decided_by"]
     assert list(lab.table("ratings.tsv").index) == ["sub-02_T1w"]
     assert rating.read_text() == content
+
+
+def test_a_rating_does_not_pass_to_another_image_of_that_name(lab):
+    lab.run("participant")
+    RatingSession(lab.out, "anna", blind=False, again=None, overlap=1).save("all", 0, {"rating": 0.5})
+    lab.run("group")
+    assert lab.table().loc["sub-01_T1w", "verdict"] == "exclude"
+    add_scan(lab.data, "sub-01/anat/sub-01_T1w.nii.gz", ball(9))
+    lab.run("participant", "group")
+    assert lab.table().loc["sub-01_T1w", "verdict"] == "accept"
+    assert len(list(lab.out.glob("ratings/anna/*.json"))) == 1
 
 
 def test_the_gate_and_its_reports(lab, tmp_path):

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import os
 import shutil
@@ -6,7 +7,7 @@ import nibabel as nb
 import numpy as np
 import pytest
 
-from tests.toy import add_scan, ball
+from tests.toy import TOY, add_scan, ball, make_dataset
 
 ALL = ["sub-01_T1w", "sub-02_T1w", "sub-03_T1w"]
 
@@ -176,3 +177,29 @@ def test_another_tools_results_are_refused(lab, level, capsys):
 def test_exit_codes(lab, arguments, code):
     assert lab.run(*arguments) == code
     assert not lab.out.exists()
+
+
+def test_a_stray_file_does_not_take_a_scans_name(lab):
+    (lab.data / "sub-01/anat/sub-01_T1w.nii.gz.md5").write_text("0")
+    add_scan(lab.data, f"sub-02/anat/sub-02_acq-{'a' * 230}_T1w.nii")
+    assert lab.run("participant", "group") == 0
+    assert lab.measured() == ALL
+    assert lab.table()["status"].value_counts().to_dict() == {"ok": 3, "skipped": 2}
+
+
+@pytest.mark.parametrize("subjects", [3, 17])
+def test_a_folder_that_cannot_be_opened_fails_alone(lab, subjects):
+    make_dataset(lab.data, subjects)
+    (lab.data / "sub-98").symlink_to("nowhere")
+    (lab.data / "sub-02/ses-1").symlink_to("nowhere")
+    (lab.data / os.fsdecode(b"sub-01/anat/r\xe9sum\xe9.nii")).touch()
+    assert lab.run("participant", "group") == 65
+    assert list(lab.table().query("status != 'ok'").index) == ["sub-02_ses-1_folder", "sub-98_folder"]
+    assert len(lab.measured()) == subjects
+
+
+def test_another_profiles_results_are_not_overwritten(lab, monkeypatch):
+    lab.run("participant")
+    monkeypatch.setattr("tests.toy.TOY", dataclasses.replace(TOY, name="fetal"))
+    assert lab.run("participant") == 73
+    assert lab.record("sub-01_T1w")["provenance"]["profile"] == "adult"

@@ -26,7 +26,8 @@
       return showStatus("Type your name, so that the rating is yours.", "review");
     }
     remembered("rater", rater);
-    const rating = { bids_name: form.dataset.scan, rater, ...answers, blind: false, rated_at: new Date().toISOString() };
+    const seen = { bids_name: form.dataset.scan, voxel_sha256: form.dataset.voxels || undefined };
+    const rating = { ...seen, rater, ...answers, blind: false, rated_at: new Date().toISOString() };
     const content = { format: "bidsqc-rating", format_version: 1, checksum: checksum(rating), ...rating };
     const link = document.createElement("a");
     link.href = URL.createObjectURL(new Blob([JSON.stringify(content, null, 2)], { type: "application/json" }));
