@@ -9,6 +9,7 @@ import torch
 
 from bidsqc.core.errors import DataError
 from bidsqc.core.profile import SHIPPED
+from bidsqc.dataset.files import sha256_of
 from bidsqc.motion.course import still
 from bidsqc.motion.head import Head
 from bidsqc.motion.networks import FLOORS, SEVERITY, LineNetwork
@@ -27,6 +28,10 @@ def shipped_network(device: torch.device) -> LineNetwork:
     network = LineNetwork()
     network.load_state_dict(read_weights(SHIPPED_MODEL)[0])
     return network.eval().requires_grad_(False).to(device)
+
+
+def shipped_digest() -> str:
+    return sha256_of(SHIPPED_MODEL / WEIGHTS_FILE)
 
 
 def shipped_score(head: Head) -> float:

@@ -10,7 +10,7 @@ from niworkflows.engine.workflows import LiterateWorkflow
 from bidsqc.core.device import torch_device
 from bidsqc.core.errors import OutputError
 from bidsqc.core.progress import Progress
-from bidsqc.dataset.files import sha256_of, write_json
+from bidsqc.dataset.files import write_json
 from bidsqc.dataset.tsv import write_tsv
 from bidsqc.motion.abo import report
 from bidsqc.motion.abo.checkpoints import Checkpoints
@@ -21,8 +21,7 @@ from bidsqc.motion.abo.options import Options
 from bidsqc.motion.abo.search import search_theta
 from bidsqc.motion.abo.training import Trained, train_regressor
 from bidsqc.motion.head import Head
-from bidsqc.motion.model import SHIPPED_MODEL, shipped_score
-from bidsqc.motion.weights import WEIGHTS_FILE
+from bidsqc.motion.model import shipped_digest
 from bidsqc.reports.page import write_page
 from bidsqc.workflows.abo_prepare import checkpoints_in, prepare_sets
 from bidsqc.workflows.engine import add_step, run_linear
@@ -59,7 +58,7 @@ def load_sources(options: Options, study: Study) -> list[Head]:
 
 
 def infer_theta(options: Options, study: Study, heads: list[Head]) -> Inference:
-    contest = Contest(study, heads, options.search.course, options.seed, _checkpoints(options, study))
+    contest = Contest(study, heads, options.search.course, options.seed, _checkpoints(options))
     rounds = search_theta(contest.play, options.search, options.seed)
     estimate = estimate_theta(rounds, contest.real.by_person(), options.search)
     run = {"still_scans": len(study.sources), "moving_scans": len(study.moving), "seed": options.seed}
@@ -74,7 +73,10 @@ def infer_theta(options: Options, study: Study, heads: list[Head]) -> Inference:
 def train(options: Options, study: Study, heads: list[Head], inference: Inference) -> Trained:
     assert options.training is not None
     theta, sources = inference.estimate.theta, list(zip(study.sources, heads, strict=True))
-    saved = _checkpoints(options, study).of(options.training, theta.tolist())
+    scans = [member.identity for member in study.sources]
+    saved = _checkpoints(options).of(
+        scans, theta.tolist(), options.search.course, options.training, options.seed
+    )
     trained = train_regressor(sources, theta, options.search.course, options.training, options.seed, saved)
     trained.model.save(options.out_dir)
     write_json(options.out_dir / "evaluation.json", trained.as_json())
@@ -90,13 +92,15 @@ def evaluate(options: Options, study: Study, trained: Trained | None) -> pd.Data
     with Progress(len(study.still) + len(study.moving), "Scoring scans") as progress:
         for name, members in (("still", study.still), ("moving", study.moving)):
             for member in members:
-                head = member.load(device)
+                score = (
+                    trained.model.score(member.load(device)).mm if trained else member.shipped_score(device)
+                )
                 rows.append(
                     {
                         "bids_name": member.scan.name,
                         "set": name,
                         "site": member.scan.site,
-                        "motion_score": trained.model.score(head).mm if trained else shipped_score(head),
+                        "motion_score": score,
                         "efc": member.efc,
                         "efc_adjusted": member.efc_adjusted,
                     }
@@ -129,12 +133,8 @@ def write_report(
     logger.info("The report is %s.", path)
 
 
-def _checkpoints(options: Options, study: Study) -> Checkpoints:
-    scans = [
-        [(each.prepared.key, each.person, each.axis) for each in own] for own in (study.sources, study.moving)
-    ]
-    weights = sha256_of(SHIPPED_MODEL / WEIGHTS_FILE)
-    return checkpoints_in(options).of(scans, weights, options.search.course, options.seed)
+def _checkpoints(options: Options) -> Checkpoints:
+    return checkpoints_in(options).of(shipped_digest())
 
 
 def _check_output(options: Options) -> None:

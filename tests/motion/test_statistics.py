@@ -44,6 +44,13 @@ def test_the_discriminator_finds_a_shift_but_gains_nothing_by_recognising_people
     assert 0.3 < shifted.advantage < math.log(2)
 
 
+def test_one_odd_head_does_not_hide_a_difference():
+    people = torch.arange(20).repeat(2)
+    features = 0.1 * normal(5, 20, 1)
+    features[3] += 5
+    assert discriminate(features + 0.15, features, people, penalty=0.01).advantage > 0.05
+
+
 def response(theta, seed, blind=()):
     """As the network responds: to the overall size, and to each value against the others."""
     logs = torch.from_numpy(np.log(theta))

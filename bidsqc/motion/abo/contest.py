@@ -62,11 +62,12 @@ class Contest:
     ) -> None:
         self._device = heads[0].voxels.device
         self._sources = list(zip(study.sources, heads, strict=True))
-        self._checkpoints = checkpoints
+        self._checkpoints = checkpoints.of([member.identity for member in study.sources], kind, seed)
         self._people = sorted({member.person for member in (*study.sources, *study.moving)})
         self._offsets = OFFSETS.repeat(math.ceil(LEAST_SAMPLES / len(OFFSETS) / len(heads)))
         self._courses = study_courses(kind, len(heads) * len(self._offsets), seed)
-        self.real = self._samples(checkpoints.of("real").read_or(lambda: self._read(study.moving)))
+        saved = checkpoints.of([member.identity for member in study.moving])
+        self.real = self._samples(saved.read_or(lambda: self._read(study.moving)))
 
     def play(self, theta: np.ndarray) -> Round:
         simulated = self._samples(self._checkpoints.of(theta.tolist()).read_or(lambda: self._simulate(theta)))
@@ -110,12 +111,12 @@ class Contest:
         return {
             "motion": torch.cat([size, axes - axes.mean(dim=1, keepdim=True)], dim=1).cpu().numpy(),
             "looks": looks.cpu().numpy(),
-            "people": np.full(len(profiles), self._people.index(member.person)),
+            "people": np.full(len(profiles), member.person),
         }
 
     def _samples(self, arrays: Arrays) -> Samples:
-        motion, looks, people = (torch.from_numpy(arrays[name]) for name in ("motion", "looks", "people"))
-        return Samples(motion.to(self._device), looks.to(self._device), people)
+        motion, looks = (torch.from_numpy(arrays[name]).to(self._device) for name in ("motion", "looks"))
+        return Samples(motion, looks, torch.from_numpy(np.searchsorted(self._people, arrays["people"])))
 
 
 def _joined(parts: Sequence[Arrays]) -> Arrays:

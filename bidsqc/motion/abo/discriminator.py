@@ -19,7 +19,8 @@ class Judgement:
 
 def discriminate(real: Tensor, simulated: Tensor, people: Tensor, penalty: float) -> Judgement:
     """`real` and `simulated` are (samples, features); `people` numbers the person of each row of both."""
-    features = torch.cat([real, simulated]).double()
+    # Ranks, or one odd head would ruin the held-out loss and make any theta look like a success.
+    features = _ranks(torch.cat([real, simulated]))
     is_real = torch.arange(len(features), device=features.device) < len(real)
     folds = _folds(people, is_real.cpu()).to(features.device)
     logits = torch.zeros_like(features[:, 0])
@@ -31,6 +32,13 @@ def discriminate(real: Tensor, simulated: Tensor, people: Tensor, penalty: float
     losses = functional.binary_cross_entropy_with_logits(logits, is_real.double(), reduction="none")
     margins = logits[is_real, None] - logits[~is_real]
     return Judgement(math.log(2) - float(losses @ _balanced(is_real)), float(margins.sign().mean() + 1) / 2)
+
+
+def _ranks(features: Tensor) -> Tensor:
+    """Equal values share a rank."""
+    values = features.T.contiguous()
+    ordered = values.sort().values
+    return (torch.searchsorted(ordered, values) + torch.searchsorted(ordered, values, right=True)).T.double()
 
 
 def _folds(people: Tensor, is_real: Tensor) -> Tensor:

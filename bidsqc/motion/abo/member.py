@@ -9,6 +9,7 @@ from bidsqc.core.scan import Scan
 from bidsqc.dataset.nifti import read_image
 from bidsqc.motion.abo.checkpoints import Checkpoints
 from bidsqc.motion.head import Head
+from bidsqc.motion.model import shipped_digest, shipped_score
 
 
 @dataclass(frozen=True)
@@ -23,12 +24,21 @@ class Member:
     efc_adjusted: float
     prepared: Checkpoints  # holds the brain mask
 
+    @property
+    def identity(self) -> tuple[str, str, int]:
+        """All of it that a result can depend on."""
+        return self.prepared.key, self.person, self.axis
+
     def load(self, device: torch.device) -> Head:
         image = read_image(self.scan.path).volume.to_ras()
         arrays = self.prepared.read()
         assert arrays is not None, "the checkpoints were removed during the run"
         brain = np.unpackbits(arrays["brain"], count=image.data.size).reshape(image.data.shape).view(bool)
         return Head.around_brain(image, brain, whole_axis=self.axis).to(device)
+
+    def shipped_score(self, device: torch.device) -> float:
+        saved = self.prepared.of(shipped_digest())
+        return float(saved.read_or(lambda: {"score": np.array(shipped_score(self.load(device)))})["score"])
 
 
 @dataclass(frozen=True)
