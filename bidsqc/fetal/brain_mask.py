@@ -16,15 +16,18 @@ from bidsqc.fetal.stack import bounding_box
 
 SCOUT_PIXELS = 1_500_000  # beyond this many, the first look skips slices
 BATCH_PIXELS = 60_000  # what stays in the CPU's cache
-CONTEXT_MM = 24.0
+CONTEXT_MM = np.array([24.0, 24.0, 60.0])  # the first look misses small and spoilt slices
+USUAL_RADIUS_MM, MOST_ZOOM = 34.0, 1.7
+SURE = 0.9
 SMALLEST_VIEW = 96
 WIDEST_GAP_MM = 8.0
 LARGE_PART = 0.1
+IN_PLANE = ndimage.generate_binary_structure(2, 1)[..., None]
 
 VOLUME_ML = (12.0, 750.0)  # from about 16 weeks to past term, with the fluid around the brain
 LONGEST_MM = 150.0
 FEWEST_SLICES = 3
-LEAST_CONFIDENCE = 0.9
+LEAST_CONFIDENCE = 0.97  # the median probability; between that of brains (0.99) and of other things (0.95)
 LEAST_COMPACTNESS = 0.5
 
 
@@ -35,23 +38,25 @@ def find_brain(image: Volume, device: Device = "cpu") -> np.ndarray:
     step = math.ceil(pixels / SCOUT_PIXELS) | 1  # odd, so that it meets every pass of an interleave
     sample = image.data[..., ::step]
     level = np.percentile(sample[::2, ::2], 99.5)
-    rough = _largest_body(brain_probability(sample, level, spacing, device) > 0.5, spacing[2] * step)
+    rough = _largest_body(brain_probability(sample, level, spacing, device) > SURE, spacing[2] * step)
     if not rough.any():
         raise _implausible("nothing in the image looks like one")
     probability = look_closely(image, rough.repeat(step, axis=2)[..., : image.data.shape[2]], device)
-    brain = _largest_body(probability > 0.5, spacing[2])
+    brain = _largest_body(_outlines(probability), spacing[2])
     _check_plausible(brain, probability, spacing)
     box = bounding_box(brain)
-    brain[box] = ndimage.binary_fill_holes(brain[box], ndimage.generate_binary_structure(2, 1)[..., None])
+    brain[box] = ndimage.binary_fill_holes(brain[box], IN_PLANE)
     return brain
 
 
 def look_closely(image: Volume, around: np.ndarray, device: Device, views: int = len(MIRRORS)) -> np.ndarray:
     """The probability of brain near a rough mask, with intensities scaled by what that mask holds."""
-    box = bounding_box(around, np.ceil(CONTEXT_MM / image.spacing))
+    radius = np.sqrt(around.sum(axis=(0, 1)).max() * image.spacing[:2].prod() / np.pi)
+    spacing = image.spacing * np.clip(USUAL_RADIUS_MM / radius, 1, MOST_ZOOM)  # a young brain is enlarged
+    box = bounding_box(around, np.ceil(CONTEXT_MM / spacing))
     probability = np.zeros(image.data.shape, np.float32)
     level = np.percentile(image.data[around], 98)
-    probability[box] = brain_probability(image.data[box], level, image.spacing, device, views)
+    probability[box] = brain_probability(image.data[box], level, spacing, device, views)
     return probability
 
 
@@ -72,6 +77,12 @@ def brain_probability(
             mean = centred(seen.mean(dim=0), *slices.shape[2:])
             found.append(functional.interpolate(mean, data.shape[:2], mode="bilinear").cpu())
     return np.moveaxis(torch.cat(found)[:, 0].numpy(), 0, -1)
+
+
+def _outlines(probability: np.ndarray) -> np.ndarray:
+    """In each slice, the likely regions that the network is sure of somewhere."""
+    regions, count = ndimage.label(probability > 0.5, np.pad(IN_PLANE, [(0, 0), (0, 0), (1, 1)]))
+    return (np.bincount(regions[probability > SURE], minlength=count + 1) > 0)[regions]
 
 
 def _largest_body(mask: np.ndarray, step_mm: float) -> np.ndarray:
@@ -108,7 +119,7 @@ def _check_plausible(brain: np.ndarray, probability: np.ndarray, spacing: np.nda
         raise _implausible(f"the best candidate is {length:.0f} mm long")
     if _compactness(brain) < LEAST_COMPACTNESS:
         raise _implausible("the best candidate is too ragged")
-    if probability[brain].mean() < LEAST_CONFIDENCE:
+    if np.median(probability[brain]) < LEAST_CONFIDENCE:
         raise _implausible("the network is unsure of its best candidate")
 
 
