@@ -1,6 +1,7 @@
 """Tell which brain scans to trust: quality metrics, verdicts and reports for a BIDS dataset."""
 
 import argparse
+import gc
 from pathlib import Path
 
 from bidsqc.cli import values
@@ -8,6 +9,7 @@ from bidsqc.cli.boutiques import PrintDescriptor
 from bidsqc.core.errors import GATE_FAILED, DataError
 
 SUFFIXES = ("T1w", "T2w", "FLAIR")
+YOUNG_OBJECTS = 100_000  # at Python's default of 700, collecting garbage slows imports and large studies
 # bidsqc always behaves as these ask, so an MRIQC command line runs unchanged.
 MRIQC_SWITCHES = (
     "--no-sub",
@@ -47,6 +49,7 @@ def run(args: argparse.Namespace) -> int:
     from bidsqc.cli.settings import limit_resources, settings_from
 
     settings = settings_from(args, limit_resources(args))
+    gc.set_threshold(YOUNG_OBJECTS)
     failed = 0
     if "participant" in args.levels:
         from bidsqc.workflows.participant import run_participant

@@ -12,6 +12,7 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 logger = logging.getLogger(__name__)
 
 SECONDS_BETWEEN_LINES = 10
+tqdm.monitor_interval = 0  # no thread, so that workers can be forked
 
 
 class Progress:

@@ -76,7 +76,8 @@ def run_jobs(jobs: Sequence[Job], resources: Resources, finished: Callable[[Reco
             open_nodes.discard(node.name)
 
     gc.freeze()  # the plugins collect garbage before each node, which is slow with torch loaded
-    with scratch_folder(resources.work_dir) as folder, Workers() as workers:
+    uses_cuda = jobs[0].settings.method.device == "cuda"  # checking for the GPU has then started CUDA here
+    with scratch_folder(resources.work_dir) as folder, Workers(may_fork=not uses_cuda) as workers:
         for start in range(0, len(jobs), BATCH_SIZE):
             workflow = _batch_workflow(jobs[start : start + BATCH_SIZE], resources, folder)
             open_nodes = set(workflow.list_node_names())

@@ -4,11 +4,14 @@ import multiprocessing
 import os
 import queue
 import signal
+import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Executor, Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from typing import Any, Self
+
+import psutil
 
 
 class Workers(Executor):
@@ -18,7 +21,10 @@ class Workers(Executor):
     for ever. So each worker here is an executor of its own, and is replaced when it breaks.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, may_fork: bool) -> None:
+        # A fork spares each worker seconds of imports, but is unsafe once a library has started threads.
+        forks = may_fork and sys.platform == "linux" and psutil.Process().num_threads() == 1
+        self._context = multiprocessing.get_context("fork" if forks else "spawn")
         self._idle: queue.SimpleQueue[ProcessPoolExecutor] = queue.SimpleQueue()
         self._started: list[ProcessPoolExecutor] = []
         self._other_children = set(multiprocessing.active_children())
@@ -52,8 +58,7 @@ class Workers(Executor):
             worker.shutdown()
 
     def _start(self) -> ProcessPoolExecutor:
-        # Forking is unsafe once CUDA or a thread pool has started.
-        worker = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _follow_parent)
+        worker = ProcessPoolExecutor(1, self._context, _follow_parent)
         self._started.append(worker)
         return worker
 
@@ -61,6 +66,7 @@ class Workers(Executor):
 def _follow_parent() -> None:
     """Leave Ctrl-C to the main process, and end with it even if it is killed."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
     def end_with_parent() -> None:
         if parent := multiprocessing.parent_process():
