@@ -7,7 +7,7 @@ python -m training.motion fit WORK_DIR bidsqc/data/motion
 
 import argparse
 import random
-import time
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +24,8 @@ from training.motion_samples import draw_samples
 
 # sub-myconnectome and sub-lowres are raw scans that are left out on purpose.
 SUBJECTS = "adi aomic colin forrest mne niivue pet pycortex robex seg3d visualqc".split()  # noqa: SIM905
+SHARDS = (*range(111), *range(200, 247))  # those of the shipped weights, as two processes made them
+BATCH = 64
 FINEST_MM = 0.85
 GREY_LEVELS = 85  # for the brain's mean, which leaves room for the scalp in 8 bits
 AIR_BELOW = 0.12  # of the brain's mean
@@ -68,17 +70,16 @@ def unpack(work_dir: Path) -> list[Head]:
         ]
 
 
-def simulate(work_dir: Path, shards: range, batches: int, batch: int, seconds: float) -> None:
+def simulate(work_dir: Path, shards: Iterable[int]) -> None:
     """Each shard is one variation of one head, and its number is its seed."""
-    started = time.monotonic()
     heads = [head.to(DEVICE) for head in unpack(work_dir)]
     for shard in shards:
         path = work_dir / f"shard-{shard:06d}.npz"
-        if path.exists() or time.monotonic() - started > seconds:
+        if path.exists():
             continue
         random.seed(shard)
         torch.manual_seed(shard)
-        samples = draw_samples(heads[shard % len(heads)], batches, batch)
+        samples = draw_samples(heads[shard % len(heads)], batches=24, batch=2)
         profiles, truth = zip(*((line_profiles(*view), truth) for *view, truth in samples), strict=True)
         np.savez(path, profiles=torch.cat(profiles).half().cpu().numpy(), truth=torch.cat(truth).numpy())
 
@@ -110,7 +111,7 @@ def losses(outputs: Tensor, targets: Tensor) -> Tensor:
     return torch.stack([means[SEVERITY], means[SIZE], means[AXES].mean()])
 
 
-def fit(work_dir: Path, model_dir: Path, steps: int, batch: int, held_out: list[str]) -> None:
+def fit(work_dir: Path, model_dir: Path, steps: int, held_out: list[str]) -> None:
     torch.manual_seed(0)
     shards = sorted(work_dir.glob("shard-*.npz"))
     unseen = [path for path in shards if SUBJECTS[int(path.stem[6:]) % len(SUBJECTS)] in held_out]
@@ -127,7 +128,7 @@ def fit(work_dir: Path, model_dir: Path, steps: int, batch: int, held_out: list[
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 4e-3, total_steps=steps, pct_start=0.1)
     recent = []
     for step in range(1, steps + 1):
-        rows = torch.randint(len(profiles), (batch,), device=DEVICE)
+        rows = torch.randint(len(profiles), (BATCH,), device=DEVICE)
         inputs, truth = mirrored(profiles[rows], targets[rows], signs)
         parts = losses(network.train()(inputs), truth)
         optimiser.zero_grad()
@@ -155,22 +156,18 @@ def main() -> None:
     for stage in (packing, simulating, fitting):
         stage.add_argument("work_dir", type=Path)
     simulating.add_argument(
-        "--shards", type=int, nargs="+", default=[400], help="as Python's range takes them"
+        "--shards", type=int, nargs=2, metavar=("FIRST", "STOP"), help="other than SHARDS"
     )
-    simulating.add_argument("--batches", type=int, default=24, help="in a shard")
-    simulating.add_argument("--batch", type=int, default=2)
-    simulating.add_argument("--seconds", type=float, default=float("inf"))
     fitting.add_argument("model_dir", type=Path)
-    fitting.add_argument("--steps", type=int, default=4000)
-    fitting.add_argument("--batch", type=int, default=64)
+    fitting.add_argument("--steps", type=int, default=3000)
     fitting.add_argument("--hold-out", nargs="+", choices=SUBJECTS, default=[], help="to compare designs on")
     args = parser.parse_args()
     if args.stage == "pack":
         pack(args.data_dir, args.work_dir)
     elif args.stage == "simulate":
-        simulate(args.work_dir, range(*args.shards), args.batches, args.batch, args.seconds)
+        simulate(args.work_dir, range(*args.shards) if args.shards else SHARDS)
     else:
-        fit(args.work_dir, args.model_dir, args.steps, args.batch, args.hold_out)
+        fit(args.work_dir, args.model_dir, args.steps, args.hold_out)
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ from bidsqc.motion.views import OFFSETS, cut_planes
 from bidsqc.motion.weights import WEIGHTS_FILE, read_weights, save_weights
 
 SHIPPED_MODEL = SHIPPED / "motion"
-REVIEW_ABOVE_MM = 0.7
+REVIEW_ABOVE_MM = 0.6  # where ripples become visible in the pictures of the scale
 COARSEST_MM = 2.1
 
 

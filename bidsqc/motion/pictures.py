@@ -11,6 +11,7 @@ from bidsqc.motion.simulator import simulate_planes
 PIXELS_PER_MM = 1.5
 SIDE = 300
 ABOVE_THE_EYES = 0.7
+WINDOW = (0.3, 1.15)  # of the brightest tissue; narrow, so that ripples in white matter show
 
 
 def brain_picture(head: Head, course: Course, axis: int) -> np.ndarray:
@@ -21,9 +22,9 @@ def brain_picture(head: Head, course: Course, axis: int) -> np.ndarray:
     image = image if across < axis else image.T
     brain = head.brain.select(normal, int(plane)).cpu()
     rows, columns = brain.nonzero().T
-    shown = (image * brain / image[brain].quantile(0.99).clamp(min=1e-6) / 1.1)[
-        rows.min() : rows.max() + 1, columns.min() : columns.max() + 1
-    ]
+    relative = image * brain / image[brain].quantile(0.99).clamp(min=1e-6)
+    box = slice(rows.min(), rows.max() + 1), slice(columns.min(), columns.max() + 1)
+    shown = (relative[box] - WINDOW[0]) / (WINDOW[1] - WINDOW[0])
     spacing = [size for each, size in enumerate(head.spacing) if each != normal]
     size = [round(length * mm * PIXELS_PER_MM) for length, mm in zip(shown.shape, spacing, strict=True)]
     shown = functional.interpolate(shown[None, None], size=size, mode="bicubic")[0, 0]
