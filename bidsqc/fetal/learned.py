@@ -24,7 +24,10 @@ METRICS = tuple(
 
 def score(stack: Stack, device: Device) -> Measurement:
     tidy = stack.tidied()
-    of_slices, values = judge_slices(describe(tidy), device)
+    if tidy.image.data[tidy.brain].any():
+        of_slices, values = judge_slices(describe(tidy), device)
+    else:  # the descriptors are relative to the brain's signal, and there is none
+        of_slices, values = np.ones(tidy.brain[tidy.box].shape[2]), {metric.name: 0.0 for metric in METRICS}
     stored = np.arange(stack.brain.shape[2])[:: int(io_orientation(stack.image.affine)[2, 1])]
     bad_slices = sorted(stored[tidy.box[2]][of_slices > BAD_SLICE].tolist())
     return Measurement(values, details={"bad_slices": bad_slices})

@@ -15,7 +15,7 @@ from bidsqc.fetal.stack import Stack, slice_axis, slices_last, upright
 WIDEST_VIEW_MM = 800
 MOST_SLICES = 200  # every pair of them is compared
 LARGEST_MASK_ML = 900
-SAME_BRAIN, OTHER_PLACE = 0.7, 0.5  # Dice of the user's mask with the network's
+SAME_BRAIN, OTHER_PLACE = 0.8, 0.5  # Dice of the user's mask with the network's
 LEAST_SEEN = 0.2  # of the mask's volume, for the network's opinion to count
 
 

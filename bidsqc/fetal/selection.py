@@ -19,7 +19,7 @@ DECISIONS = ("accept", "review", "exclude", None)
 def select_stacks(records: Sequence[Record], verdicts: Mapping[str, Verdict]) -> GroupExtras:
     sessions: dict[str, list[Record]] = {}
     for record in records:
-        if record.status != "skipped":
+        if record.suffix == "T2w":
             label = "_".join(
                 f"{key}-{record.entities[key]}" for key in ("sub", "ses") if key in record.entities
             )
@@ -33,7 +33,7 @@ def select_stacks(records: Sequence[Record], verdicts: Mapping[str, Verdict]) ->
         orientations = count_orientations(np.array([normals[row["bids_name"]] for row in chosen]))
         enough = min(len(chosen), orientations) >= NEEDED
         if not enough:
-            notes.append(_shortfall(session, len(chosen), orientations))
+            notes.append(_shortfall(session, len(chosen), orientations, stacks))
         for column in ("stack", "mask"):  # also when empty, so that no earlier list passes for current
             files[f"{FOLDER}/{session}_{column}s.txt"] = "".join(f"{row[column]}\n" for row in chosen)
         stack_rows += rows
@@ -102,9 +102,11 @@ def _plane(record: Record) -> str | None:
     return ("sagittal", "coronal", "axial")[np.abs(normal).argmax()] if normal else None
 
 
-def _shortfall(session: str, stacks: int, orientations: int) -> str:
-    lacking = "usable stacks" if stacks < NEEDED else "orientations"
+def _shortfall(session: str, usable: int, orientations: int, stacks: Sequence[Record]) -> str:
+    lacking = "usable stacks" if usable < NEEDED else "orientations"
+    unmeasured = sum(not record.measured for record in stacks)
     return (
-        f"{session} has fewer than three {lacking} for reconstruction (usable stacks: {stacks}, "
+        f"{session} has fewer than three {lacking} for reconstruction (usable stacks: {usable}, "
         f"orientations: {orientations}), which calls for another acquisition."
+        + (f" First see qc.tsv for why {unmeasured} of its stacks were not measured." if unmeasured else "")
     )

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy import ndimage
 
 from bidsqc.core.errors import DataError, NoBrainFound
 from bidsqc.core.profile import SHIPPED
@@ -79,6 +80,11 @@ def test_a_mask_beside_the_brain_is_refused():
     wide = head((160, 96, 24))
     with pytest.raises(DataError, match="another stack's"):
         with_mask(wide, np.roll(wide.brain, 48, axis=0))
+
+
+def test_the_mask_of_a_larger_fetus_is_flagged():
+    larger = ndimage.binary_dilation(head().brain, np.ones((3, 3, 1)), iterations=7)
+    assert with_mask(head(), larger).flags == {"mask_unconfirmed"}
 
 
 def test_a_ruined_stack_with_a_mask_is_kept_and_flagged():

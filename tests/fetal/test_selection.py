@@ -1,4 +1,5 @@
 import io
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -63,6 +64,13 @@ def test_each_session_is_told_what_it_lacks():
     assert "sub-a_ses-2 has fewer than three usable stacks" in extras.notes[1]
     assert extras.files["reconstruction/sub-a_ses-3_stacks.txt"] == ""
     assert list(table(extras, "sessions")["orientations"]) == ["2", "2", "0"]
+
+
+def test_a_session_whose_stacks_are_all_skipped_gets_empty_lists_in_place_of_old_ones():
+    record, verdict = stack(1, X, None)
+    extras = select((replace(record, status="skipped"), verdict))
+    assert extras.files["reconstruction/sub-a_ses-1_masks.txt"] == ""
+    assert "1 of its stacks were not measured" in extras.notes[0]
 
 
 def test_copies_and_doubtful_masks_are_left_out_until_a_rating_accepts_the_mask():

@@ -43,6 +43,13 @@ def test_a_dark_or_ruined_stack_is_rated_low(noise):
     assert verdict.quality < 1
 
 
+def test_every_slice_of_a_brain_without_signal_is_bad():
+    brain = head().brain
+    found = FETAL.score(SCAN, stack_of(~brain, brain), METHOD)
+    assert found.details["bad_slices"] == np.flatnonzero(brain.any(axis=(0, 1))).tolist()
+    assert found.values["sim_slice_quality"] == 0
+
+
 @pytest.mark.parametrize(("codes", "bad"), [("RAS", [8, 13]), ("SLP", [8, 13]), ("AIR", [10, 15])])
 def test_storage_and_scale_change_only_the_numbering_of_bad_slices(codes, bad):
     stack = displaced(blanked(head(), [8]), [13], 8)
