@@ -6,8 +6,6 @@ import re
 from collections.abc import Collection, Sequence
 from pathlib import Path, PurePosixPath
 
-from bids.layout import BIDSLayout, BIDSLayoutIndexer
-
 from bidsqc.core.errors import InputError
 from bidsqc.dataset.names import IMAGE_EXTENSION
 
@@ -19,6 +17,8 @@ NOT_UTF8 = re.compile("[\udc80-\udcff]")
 # Up to this many subjects, an index of each one's folder is quicker than a pass over the whole dataset.
 FEW_SUBJECTS = 16
 
+Listing = tuple[list[PurePosixPath], list[PurePosixPath]]  # relative to the dataset
+
 
 def subject_labels(folder: Path) -> list[str]:
     try:
@@ -28,8 +28,10 @@ def subject_labels(folder: Path) -> list[str]:
         raise InputError(f"Cannot read {folder}: {error.strerror}.") from error
 
 
-def index_images(bids_dir: Path, subjects: Sequence[str]) -> tuple[list[PurePosixPath], list[PurePosixPath]]:
+def index_images(bids_dir: Path, subjects: Sequence[str]) -> Listing:
     """The image files of these subjects, or of all, and the folders that could not be opened."""
+    from bids.layout import BIDSLayout, BIDSLayoutIndexer  # slow to import, and the group level does without
+
     present = set(subject_labels(bids_dir))
     wanted = present.intersection(subjects) if subjects else present
     images: list[PurePosixPath] = []
@@ -43,6 +45,19 @@ def index_images(bids_dir: Path, subjects: Sequence[str]) -> tuple[list[PurePosi
         layout = BIDSLayout(bids_dir / top, validate=False, indexer=indexer)
         files = filter(IMAGE_EXTENSION.search, layout.get_files())
         images += [PurePosixPath(top, file.removeprefix(f"{layout.root}/")) for file in files]
+    return images, closed
+
+
+def walk_images(bids_dir: Path) -> Listing:
+    """What `index_images` gives for all subjects, without the index, which takes half a minute for 10,000."""
+    images: list[PurePosixPath] = []
+    closed: list[PurePosixPath] = []
+    sieve = _Sieve(bids_dir, "", set(subject_labels(bids_dir)), closed)
+    for parent, folders, files in os.walk(bids_dir, followlinks=True):
+        inside = parent.removeprefix(str(bids_dir))
+        folders[:] = [name for name in folders if not sieve.search(f"{inside}/{name}")]
+        kept = (path for name in files if not sieve.search(path := f"{inside}/{name}"))
+        images += [PurePosixPath(path[1:]) for path in kept if IMAGE_EXTENSION.search(path)]
     return images, closed
 
 
@@ -63,7 +78,7 @@ class _Sieve:
         if NOT_UTF8.search(relative):
             logger.warning("%a is left out, because its name is not UTF-8.", relative)
             return True
-        if is_image or os.access(self._bids_dir / relative, os.R_OK | os.X_OK):
+        if is_image or os.access(f"{self._bids_dir}/{relative}", os.R_OK | os.X_OK):
             return False
         if SCAN_FOLDER.fullmatch(relative):
             self._closed.append(PurePosixPath(relative))

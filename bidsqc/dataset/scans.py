@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 
 from bidsqc.core.scan import Scan
 from bidsqc.core.settings import Selection
-from bidsqc.dataset.index import index_images
+from bidsqc.dataset.index import Listing, index_images, walk_images
 from bidsqc.dataset.metadata import Sidecars, acquisition_fields, scanner_site
 from bidsqc.dataset.names import anat_folder, folder_entities, naming_fault, split_name, stem_of
 from bidsqc.dataset.participants import read_sites
@@ -26,11 +26,20 @@ def find_scans(bids_dir: Path, selection: Selection, suffixes: Sequence[str]) ->
 
 def list_scans(bids_dir: Path, selection: Selection, suffixes: Sequence[str]) -> list[Scan]:
     """Every selected image, by name alone. One that will not be measured says why in `skip`."""
-    images, closed = index_images(bids_dir, selection.subjects)
+    return _named(bids_dir, index_images(bids_dir, selection.subjects), selection, suffixes)
+
+
+def list_all_scans(bids_dir: Path, suffixes: Sequence[str]) -> list[Scan]:
+    """A quick look at the whole dataset, to compare results with."""
+    return _named(bids_dir, walk_images(bids_dir), Selection(), suffixes)
+
+
+def _named(bids_dir: Path, listing: Listing, selection: Selection, suffixes: Sequence[str]) -> list[Scan]:
+    images, closed = listing
     found = [_scan(bids_dir, source, suffixes) for source in images]
     scans: dict[str, Scan] = {}
     # Of files with one stem, a measurable one keeps the name, and x.nii.gz goes before x.nii.
-    for scan in sorted(found, key=lambda scan: (not scan.skip, scan.path), reverse=True):
+    for scan in sorted(found, key=lambda scan: (not scan.skip, str(scan.path)), reverse=True):
         if scan.name in scans:
             name = scan.name + scan.path.name.removeprefix(stem_of(scan.path.name))
             skip = scan.skip or f"{scans[scan.name].path.name} has the same BIDS name."

@@ -11,11 +11,11 @@ from bidsqc.core.errors import DataError, InputError, NothingSelected
 from bidsqc.core.profile import Profile
 from bidsqc.core.record import Provenance, Record
 from bidsqc.core.scan import Scan
-from bidsqc.core.settings import Selection, Settings
+from bidsqc.core.settings import Settings
 from bidsqc.dataset.index import subject_labels
 from bidsqc.dataset.participants import read_sites
 from bidsqc.dataset.records import read_records
-from bidsqc.dataset.scans import describe, list_scans
+from bidsqc.dataset.scans import describe, list_all_scans
 from bidsqc.dataset.selection import selects
 from bidsqc.workflows.measuring import bare_record
 from bidsqc.workflows.profiles import PROFILES, load_profile
@@ -53,7 +53,7 @@ def read_study(settings: Settings) -> Study:
     bids_dir = settings.bids_dir
     compared = bids_dir.is_dir() and subject_labels(bids_dir)
     if compared:
-        scans = describe(bids_dir, list_scans(bids_dir, Selection(), profile.suffixes), read_sites(bids_dir))
+        scans = describe(bids_dir, list_all_scans(bids_dir, profile.suffixes), read_sites(bids_dir))
         records = _against_dataset(records, scans, profile)
     everyone = _with_duplicates(records)
     selected = [each for each in everyone if selects(settings.selection, each.entities, each.suffix)]

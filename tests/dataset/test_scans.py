@@ -8,7 +8,7 @@ from bidsqc.core.errors import UsageError
 from bidsqc.core.settings import Selection
 from bidsqc.dataset.index import FEW_SUBJECTS
 from bidsqc.dataset.metadata import ACQUISITION_FIELDS, PLACE_FIELDS, read_sidecar, scanner_site
-from bidsqc.dataset.scans import find_scans, list_scans
+from bidsqc.dataset.scans import find_scans, list_all_scans, list_scans
 from bidsqc.dataset.selection import read_filter_file
 
 SUFFIXES = ("T1w", "T2w")
@@ -45,6 +45,7 @@ def test_only_the_subjects_anatomical_images_are_listed(tmp_path, others):
         "sourcedata/sub-01/anat/sub-01_FLAIR.nii.gz",
     )
     assert len(names(root)) == len(MIXED) + others
+    assert list_all_scans(root, SUFFIXES) == list_scans(root, Selection(), SUFFIXES)
     assert names(root, subjects=("01", *crowd)) == [
         "sub-01_T1w",
         "sub-01_T2w",
