@@ -31,12 +31,15 @@ from bidsqc.motion.model import shipped_score
 from bidsqc.motion.simulator import simulate_volumes
 from training.motion import unpack
 
+# CPU seconds are not inflated by other jobs, but they would miss the time spent waiting for a GPU.
+clock = time.perf_counter if torch.cuda.is_available() else time.process_time
+
 
 def seconds(job: Callable[[], object]) -> float:
     job()
-    started = time.perf_counter()
+    started = clock()
     job()
-    return time.perf_counter() - started
+    return clock() - started
 
 
 def time_torchio(head: Head) -> float:
@@ -61,12 +64,10 @@ def measure(heads: list[Head], moved: list[Head], device: torch.device, search: 
         folder = Path(name)
         still = tuple(as_member(folder, "still", *each) for each in enumerate(heads))
         moving = tuple(as_member(folder, "moving", *each) for each in enumerate(moved))
-        started, sources = time.perf_counter(), [member.load(device) for member in still]
+        started, sources = clock(), [member.load(device) for member in still]
         contest = Contest(Study(still, moving, still, (), False), sources, "one", 0, Checkpoints(folder))
         estimate = estimate_theta(search_theta(contest.play, search, 0), contest.real.by_person(), search)
-    print(
-        f"{device}: the search {time.perf_counter() - started:.0f} s, size {estimate.size:.3f} for a true 1"
-    )
+    print(f"{device}: the search {clock() - started:.0f} s, size {estimate.size:.3f} for a true 1")
     return np.array([shipped_score(each.to(device)) for each in heads + moved])
 
 

@@ -11,7 +11,7 @@ from bidsqc.core.metric import Measurement, Metric
 from bidsqc.core.profile import Limit
 from bidsqc.core.scan import Scan
 from bidsqc.core.settings import Method
-from bidsqc.motion.head import Head
+from bidsqc.motion.head import Head, other_axes
 from bidsqc.motion.model import COARSEST_MM, REVIEW_ABOVE_MM, SHIPPED_MODEL, StudyModel, shipped_score
 from bidsqc.motion.weights import WEIGHTS_FILE
 
@@ -64,9 +64,9 @@ def _outside_domain(scan: Scan, anatomy: Anatomy) -> str | None:
         return f"the slices are {spacing.max():.1f} mm thick, and the motion model takes up to 2 mm"
     if scan.metadata.get("MRAcquisitionType") == "2D":
         return "the scan was acquired slice by slice, and the motion model is for 3D acquisitions"
-    spans = [anatomy.brain.any(axis=others).sum() for others in ((1, 2), (0, 2), (0, 1))] * spacing
-    if spans.min() < LEAST_BRAIN_MM:
-        return f"the scan covers only {spans.min():.0f} mm of the brain, too little for the motion model"
+    spans = [anatomy.brain.any(axis=other_axes(axis)).sum() * spacing[axis] for axis in range(3)]
+    if min(spans) < LEAST_BRAIN_MM:
+        return f"the scan covers only {min(spans):.0f} mm of the brain, too little for the motion model"
     return None
 
 

@@ -22,6 +22,9 @@ FLOORS = (0.15, 0.1, *[0.25] * 6)
 class Trunk(nn.Module):
     """Convolutions along the k-space lines: (batch, orientation, CHANNELS, LINES) to (batch, FEATURES)."""
 
+    mean: Tensor
+    spread: Tensor
+
     def __init__(self) -> None:
         super().__init__()
         self.register_buffer("mean", torch.zeros(CHANNELS, LINES))

@@ -61,7 +61,8 @@ def prepare_scan(scan: Scan, options: Options) -> Member:
     letter = options.sets.phase_encoding or str(scan.metadata.get("PhaseEncodingDirection"))[0]
     named = letter in "ijk"
     axis = int(arrays["ras_axes"]["ijk".index(letter) if named else -1])
-    return Member(scan, scan.entities["sub"], axis, named, *arrays["efc"].tolist(), prepared)
+    plain, adjusted = arrays["efc"].tolist()
+    return Member(scan, scan.entities["sub"], axis, named, plain, adjusted, prepared)
 
 
 def _prepare(scan: Scan, options: Options) -> Arrays:
@@ -73,7 +74,7 @@ def _prepare(scan: Scan, options: Options) -> Arrays:
     brain, spread = find_brain(image, options.device), entropy(image.data.clip(min=0))
     return {
         "brain": np.packbits(brain),
-        "efc": np.array([efc(spread, image.data.size), efc(spread, np.count_nonzero(image.data > 0))]),
+        "efc": np.array([efc(spread, image.data.size), efc(spread, int((image.data > 0).sum()))]),
         "ras_axes": io_orientation(stored.affine)[:, 0],
     }
 

@@ -13,7 +13,7 @@ from statsmodels.stats.anova import anova_lm
 from bidsqc.motion.abo import search as searching
 from bidsqc.motion.abo.anova import two_way_anova
 from bidsqc.motion.abo.contest import Round
-from bidsqc.motion.abo.discriminator import _fit_and_apply, discriminate
+from bidsqc.motion.abo.discriminator import _fit_and_apply, discriminate, excess
 from bidsqc.motion.abo.estimate import estimate_theta
 from bidsqc.motion.abo.options import Search
 from bidsqc.motion.abo.training import paper_loss
@@ -68,7 +68,8 @@ def infer(truth, search, blind=(), difference=0.0):
         simulated = response(theta, 20, blind)
         looks = discriminate(normal(3, PEOPLE, 2) + difference, normal(4, PEOPLE, 2), people, 1.0)
         by_size = discriminate(real[:, :1], simulated[:, :1], people, 0.01)
-        return Round(theta, by_size, discriminate(real, simulated, people, 0.1), looks, simulated.numpy())
+        by_axes = discriminate(real, simulated, people, 0.1)
+        return Round(theta, by_size, by_axes, looks, simulated.numpy(), excess(real[:, 0], simulated[:, 0]))
 
     rounds = searching.search_theta(play, search, seed=0)
     return rounds, estimate_theta(rounds, real.numpy(), search)
@@ -76,7 +77,7 @@ def infer(truth, search, blind=(), difference=0.0):
 
 def test_equal_values_stay_equal_and_an_unseen_axis_is_not_determined():
     rounds, estimate = infer([0.8] * 6, Search(steps=20), blind=[2])
-    assert len(rounds) == 29
+    assert len(rounds) == 25
     assert estimate.size == pytest.approx(0.8, rel=0.15)
     assert estimate.size_interval[0] < 0.8 < estimate.size_interval[1] < 1.2
     assert np.ptp(estimate.theta) == 0

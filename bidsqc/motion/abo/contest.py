@@ -10,7 +10,7 @@ from torch import Tensor
 
 from bidsqc.core.progress import Progress
 from bidsqc.motion.abo.checkpoints import Arrays, Checkpoints
-from bidsqc.motion.abo.discriminator import Judgement, discriminate
+from bidsqc.motion.abo.discriminator import Judgement, discriminate, excess
 from bidsqc.motion.abo.draws import study_courses
 from bidsqc.motion.abo.member import Member, Study
 from bidsqc.motion.course import Course, still
@@ -48,6 +48,7 @@ class Round:
     by_axes: Judgement
     by_looks: Judgement
     simulated: np.ndarray  # as `Samples.by_person`
+    excess: float  # of the simulated scans' motion over the real ones'
 
     @property
     def tied(self) -> bool:
@@ -78,6 +79,7 @@ class Contest:
             by_axes=discriminate(real.motion, simulated.motion, people, penalty=0.1),
             by_looks=discriminate(real.looks, simulated.looks, people, penalty=1.0),
             simulated=simulated.by_person(),
+            excess=excess(real.motion[:, 0], simulated.motion[:, 0]),
         )
 
     def _read(self, members: Sequence[Member]) -> Arrays:

@@ -30,8 +30,14 @@ def discriminate(real: Tensor, simulated: Tensor, people: Tensor, penalty: float
             features[~held_out], is_real[~held_out], features[held_out], penalty
         )
     losses = functional.binary_cross_entropy_with_logits(logits, is_real.double(), reduction="none")
-    margins = logits[is_real, None] - logits[~is_real]
-    return Judgement(math.log(2) - float(losses @ _balanced(is_real)), float(margins.sign().mean() + 1) / 2)
+    return Judgement(
+        math.log(2) - float(losses @ _balanced(is_real)), (excess(logits[~is_real], logits[is_real]) + 1) / 2
+    )
+
+
+def excess(base: Tensor, other: Tensor) -> float:
+    """From -1, when every value of `other` is below every value of `base`, to 1."""
+    return float((other[:, None] - base).sign().mean())
 
 
 def _ranks(features: Tensor) -> Tensor:

@@ -144,6 +144,8 @@ def scores_section(scores: pd.DataFrame, own_model: bool) -> Section:
         "positive ones. A good measure of motion differs between the sets and not between sites. "
         "The table is a two-way ANOVA (type II); with one site, only the set can be tested."
     )
+    if not set(sites[scores["set"] == "still"]) & set(sites[scores["set"] == "moving"]):
+        text += "\n\nNo site has scans in both sets, so the effect of set cannot be told from that of site."
     return Section("Scores by set and site", text, [figure, anova])
 
 

@@ -43,10 +43,14 @@ def search_theta(play: Callable[[np.ndarray], Round], search: Search, seed: int)
 
 
 def best_size(rounds: Sequence[Round], search: Search) -> float:
-    """The size at which the Gaussian process expects the discriminator to do worst."""
-    grid = torch.linspace(0, 1, 461, dtype=torch.double)[:, None]
-    best = grid[_size_model(rounds, search).posterior(grid[:, None]).mean.argmax()]
-    return float(_from_unit(best.numpy(), search.lowest, search.highest)[0])
+    """The size at which the discriminator turns from seeing too little motion to seeing too much.
+
+    Its loss is flat about there, so the peak of the Gaussian process would be placed by noise.
+    """
+    tied = sorted((each for each in rounds if each.tied), key=lambda each: each.theta[0])
+    rising = np.maximum.accumulate([each.excess for each in tied])
+    sizes, bounds = np.log([each.theta[0] for each in tied]), np.log([search.lowest, search.highest])
+    return float(f"{np.exp(np.interp(0, rising, sizes, *bounds)):.3g}")
 
 
 def _candidates(rounds: Sequence[Round], search: Search) -> Iterator[np.ndarray]:

@@ -110,7 +110,7 @@ def _augmentation() -> tio.Transform:
     """So that the smoothness or noise of a scan is not taken for its motion. Planes are stacked first."""
     return tio.Compose(
         [
-            tio.RandomBlur(std=(0, 0, 0, 0.7, 0, 0.7), p=0.25),
+            tio.RandomBlur(std=(0, 0, 0, 0.7, 0, 0.7), p=0.25),  # type: ignore[arg-type]
             tio.RandomNoise(std=(0, 0.04), p=0.25),
             tio.RandomBiasField(coefficients=0.3, order=2, p=0.25),
             tio.Lambda(torch.abs),
