@@ -30,9 +30,7 @@ def main(data: Path, folder: Path) -> None:
         sites = "".join(f"sub-{index:05}\tsite {index % SITES}\n" for index in range(size))
         (datasets[size] / "participants.tsv").write_text(f"participant_id\tsite\n{sites}")
         cost = timed(datasets[size], folder / f"out{size}", "group")
-        print(
-            f"group level, {size} scans: {cost.wall_seconds:.1f} s ({cost.cpu_seconds:.1f} CPU s), {cost.peak_gib:.2f} GiB"
-        )
+        print(f"group level, {size} scans: {cost.wall_seconds:.1f} s, {cost.peak_gib:.2f} GiB")
 
 
 def _simulate_results(real: Path, out_dir: Path, size: int) -> None:

@@ -3,35 +3,34 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable
+from pathlib import Path
 
 from bidsqc.cli.main import COMMANDS, build_parser
-from bidsqc.core.flags import FLAGS
-from bidsqc.dataset.metadata import ACQUISITION_FIELDS
 from bidsqc.workflows.profiles import load_profile
+
+REPOSITORY = Path(__file__).parents[1]
+PLACEHOLDER = re.compile(r"^<!-- generated: (.+) -->$", re.MULTILINE)
+CARD_LINK = re.compile(r"^- \[.+\]\(\.\./(.+/CARD\.md)\)$", re.MULTILINE)
 
 
 def on_page_markdown(markdown: str, **_: object) -> str:
     parts = {
+        "the README": lambda: (REPOSITORY / "README.md").read_text().replace("](docs/", "]("),
         "commands": _commands,
-        "flags": _flags,
-        "acquisition fields": lambda: ", ".join(f"`{name}`" for name in ACQUISITION_FIELDS) + ".",
-        "metrics: adult": lambda: _metrics("adult"),
-        "metrics: fetal": lambda: _metrics("fetal"),
+        "adult metrics": lambda: _metrics("adult"),
+        "fetal metrics": lambda: _metrics("fetal"),
     }
-    return re.sub(r"^<!-- (.+) -->$", lambda match: parts[match[1]](), markdown, flags=re.MULTILINE)
+    markdown = PLACEHOLDER.sub(lambda match: parts[match[1]](), markdown)
+    return CARD_LINK.sub(lambda match: _card(REPOSITORY / match[1]), markdown)
+
+
+def _card(path: Path) -> str:
+    return re.sub(r"^(#+ )", r"#\1", path.read_text(), flags=re.MULTILINE)
 
 
 def _commands() -> str:
     parsers = [build_parser(name) for name in (None, *COMMANDS)]
     return "\n".join(f"## {each.prog}\n\n```text\n{each.format_help()}```\n" for each in parsers)
-
-
-def _flags() -> str:
-    rows = [
-        (f"`{flag.name}`", flag.meaning, "no" if flag.doubtful else "yes", flag.advice)
-        for flag in FLAGS.values()
-    ]
-    return _table(("flag", "meaning", "can be accepted", "what to do"), rows)
 
 
 def _metrics(profile: str) -> str:

@@ -9,6 +9,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from bidsqc.core.flags import FLAGS
+from bidsqc.dataset.metadata import ACQUISITION_FIELDS
 from bidsqc.dataset.records import read_records
 
 REPOSITORY = Path(__file__).parents[1]
@@ -91,3 +93,14 @@ def test_the_python_call_gives_the_numbers_of_the_command_line(folder, monkeypat
     (stored,) = read_records(folder / "qc")
     assert names["record"].values == pytest.approx(stored.values, rel=1e-4)
     assert names["verdict"].decision == "accept"
+
+
+def test_the_reference_lists_every_flag_and_kept_field():
+    flags = (REPOSITORY / "docs/reference/troubleshooting.md").read_text()
+    for flag in FLAGS.values():
+        assert (
+            f"| {'no' if flag.doubtful else 'yes'} | {flag.advice} |"
+            in flags.partition(f"| `{flag.name}`")[2]
+        )
+    privacy = (REPOSITORY / "docs/reference/outputs.md").read_text().partition("## Privacy")[2]
+    assert tuple(re.findall(r"`(\w+)`", privacy)) == ACQUISITION_FIELDS

@@ -58,7 +58,7 @@ FLAGS = {
         ),
         Flag(
             "mask_unconfirmed",
-            "no fetal brain was recognised under the given mask",
+            "the given mask does not match a brain that bidsqc can recognise",
             "Look at the mask's outline. It may be another stack's, or the stack may be ruined.",
             doubtful=True,
         ),
