@@ -5,6 +5,7 @@ A node holds a scan's whole graph, so that a cluster gets one job a scan and vox
 
 import dataclasses
 import gc
+import os
 import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -106,6 +107,8 @@ def submit_jobs(jobs: Sequence[Job], resources: Resources) -> None:
 
 
 def _batch_workflow(jobs: Sequence[Job], resources: Resources, folder: Path) -> LiterateWorkflow:
+    if resources.plugin:  # cluster plugins name their jobs by this, and a batch job's shell may not set it
+        os.environ.setdefault("LOGNAME", "bidsqc")
     workflow = LiterateWorkflow("participant")
     configure(workflow, folder, **({} if resources.plugin else {"poll_sleep_duration": POLL_SECONDS}))
     workflow.add_nodes([Node(ProcessScan(job), name=f"scan{index:04}") for index, job in enumerate(jobs)])
