@@ -11,13 +11,15 @@ import psutil
 from benchmarks.timing import command, linked_dataset, timed
 from bidsqc.core.limits import cap_threads
 
+PET = "adult/sub-pet/anat/sub-pet_T1w.nii.gz"
+LOW_RESOLUTION = "adult/sub-lowres/anat/sub-lowres_T1w.nii.gz"
 FURTHER_SCANS = 4
 THROUGHPUT_SCANS = 24
 MEMORY_SCANS = 200
 
 
 def scan(data: Path, folder: Path) -> None:
-    pet = data / "adult/sub-pet/anat/sub-pet_T1w.nii.gz"
+    pet = data / PET
     one, more = (
         timed(linked_dataset(folder / f"in{n}", pet, n), folder / f"out{n}", "participant", "--nprocs", 1)
         for n in (1, 1 + FURTHER_SCANS)
@@ -30,21 +32,20 @@ def scan(data: Path, folder: Path) -> None:
 
 
 def workers(data: Path, folder: Path) -> None:
-    dataset = linked_dataset(folder / "in", data / "adult/sub-pet/anat/sub-pet_T1w.nii.gz", THROUGHPUT_SCANS)
-    one, two = (timed(dataset, folder / f"out{n}", "participant", "--nprocs", n) for n in (1, 2))
-    print(
-        f"{THROUGHPUT_SCANS} scans: {one.wall_seconds:.0f} s with one worker, {two.wall_seconds:.0f} s with two "
-        f"({one.wall_seconds / two.wall_seconds:.2f} times the throughput, start-up included)"
-    )
+    dataset = linked_dataset(folder / "in", data / PET, THROUGHPUT_SCANS)
+    one, two = (timed(dataset, folder / f"out{n}", "participant", "--nprocs", n).wall_seconds for n in (1, 2))
+    print(f"{THROUGHPUT_SCANS} scans, start-up included: {one:.0f} s with one worker, {two:.0f} s with two")
+    print(f"throughput: {one / two:.2f} times")
 
 
 def memory(data: Path, folder: Path) -> None:
-    dataset = linked_dataset(folder / "in", data / "adult/sub-lowres/anat/sub-lowres_T1w.nii.gz", MEMORY_SCANS)
+    dataset = linked_dataset(folder / "in", data / LOW_RESOLUTION, MEMORY_SCANS)
     arguments = command(dataset, folder / "out", "participant", "--nprocs", 1)
     with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as run:
-        sizes = [psutil.Process(run.pid).memory_info().rss for line in run.stderr or () if "Measuring" in line]
+        process = psutil.Process(run.pid)
+        sizes = [process.memory_info().rss / 2**30 for line in run.stderr or () if "Measuring" in line]
     for start in range(0, MEMORY_SCANS, 50):
-        print(f"after scans {start + 1} to {start + 50}: at most {max(sizes[start : start + 50]) / 2**30:.2f} GiB")
+        print(f"after scans {start + 1} to {start + 50}: at most {max(sizes[start : start + 50]):.2f} GiB")
 
 
 def _stages(path: Path, folder: Path) -> dict[str, float]:
@@ -66,7 +67,9 @@ def _stages(path: Path, folder: Path) -> dict[str, float]:
     for _ in range(2):
         loaded = run(measuring.load, Scan(path, "sub-pet_T1w", "T1w", {"sub": "pet"}))
         prepared = run(measuring.prepare, loaded, settings.method)
-        results = [run(step, loaded, prepared, settings.method) for step in (measuring.measure, measuring.score)]
+        results = [
+            run(step, loaded, prepared, settings.method) for step in (measuring.measure, measuring.score)
+        ]
         record = measuring.summarise(loaded, *results, method_provenance(settings.method))
         run(report, loaded, prepared, record, settings)
     return seconds

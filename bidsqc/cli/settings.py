@@ -92,9 +92,10 @@ def _read_plugin(path: Path) -> tuple[str, dict[str, Any]]:
         raise InputError(f"Cannot read the plugin file {path}: {error.strerror}.") from error
     except yaml.YAMLError as error:
         raise UsageError(f"The plugin file {path} is not valid YAML: {error}") from error
-    match content:
-        case {"plugin": str(plugin), **rest} if isinstance(rest.get("plugin_args") or {}, dict):
-            return plugin, rest.get("plugin_args") or {}
+    if isinstance(content, dict) and isinstance(plugin := content.get("plugin"), str):
+        arguments = content.get("plugin_args") or {}
+        if isinstance(arguments, dict):
+            return plugin, arguments
     raise UsageError(f"The plugin file {path} needs `plugin: NAME`, and may have a mapping `plugin_args`.")
 
 

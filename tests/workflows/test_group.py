@@ -152,7 +152,8 @@ def test_an_acknowledged_scan_passes_until_its_file_changes(lab):
     checksum = lab.record("sub-02_T1w")["provenance"]["file_sha256"][:12]
     (lab.data / "code").mkdir()
     (lab.data / "code/bidsqc_acknowledged.tsv").write_text(
-        f"Known problems\n\nBIDS_name;Reason;sha256\nsub-04_T1w.nii.gz;one voxel;\nsub-02_T1w;lost;{checksum}\n"
+        "Known problems\n\nBIDS_name;Reason;sha256\n"
+        f"sub-04_T1w.nii.gz;one voxel;\nsub-02_T1w;lost;{checksum}\n"
     )
     assert lab.run("participant", "group", "--fail-on", "review") == 0
     (lab.data / "sub-02/anat/sub-02_T1w.nii.gz").write_bytes(b"broken in another way")
