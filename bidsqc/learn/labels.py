@@ -57,17 +57,21 @@ def read_labels(table: MetricTable, options: LabelOptions) -> Labels:
     columns = _rating_columns(table.cells, in_table, table.path)
     own = [_from_cells(table.cells, table.scans["name"], columns, table.path, options)] if columns else []
     own = [source for source in own if len(source.ratings)]
-    beside_levels = bool(own) and own[0].scale == THREE_LEVELS
-    rated = [_from_file(path, in_files, options, beside_levels) for path in files]
-    revised = [_from_file(path, [], options, beside_levels) for path in options.revised]
-    sources = [source for source in (*own, *rated, *revised) if len(source.ratings)]
-    if not sources:
+    scale = own[0].scale if own else None
+    rated: list[_Source] = []
+    revised: list[_Source] = []
+    for level, paths, named in ((rated, files, in_files), (revised, options.revised, [])):
+        for path in paths:
+            source = _from_file(path, named, options, scale, revision=level is revised)
+            if len(source.ratings):
+                level.append(source)
+                scale = scale or source.scale
+    if scale is None:
         raise DataError(
             f"There are no ratings in {' or '.join(map(str, [table.path, *files]))}. "
             "Name their columns with --label or their file "
             "with --ratings, or rate scans with `bidsqc rate`."
         )
-    scale = sources[0].scale
     ratings, unmatched = _in_order_of_precedence([own, rated, revised], table, scale)
     if unmatched:
         message = f"{len(unmatched)} rated names match no scan in {table.path.name}: {some_of(unmatched)}."
@@ -80,9 +84,8 @@ def read_labels(table: MetricTable, options: LabelOptions) -> Labels:
 
 
 def _beside(table: Path) -> list[Path]:
-    return [path for path in (table.with_name("ratings"), table.with_name("ratings.tsv")) if path.exists()][
-        :1
-    ]
+    candidates = (table.with_name("ratings"), table.with_name("ratings.tsv"))
+    return [path for path in candidates if path.exists()][:1]
 
 
 def _rating_columns(cells: pd.DataFrame, named: Sequence[str], path: Path) -> list[str]:
@@ -94,7 +97,10 @@ def _rating_columns(cells: pd.DataFrame, named: Sequence[str], path: Path) -> li
     return sorted(set(found))
 
 
-def _from_file(path: Path, named: Sequence[str], options: LabelOptions, beside_levels: bool) -> _Source:
+def _from_file(
+    path: Path, named: Sequence[str], options: LabelOptions, earlier: Scale | None, revision: bool
+) -> _Source:
+    """`earlier` is the scale of the ratings that were read before this file."""
     if not path.exists():
         raise InputError(f"The ratings {path} do not exist.")
     if path.is_dir() or path.suffix.casefold() == ".json":
@@ -104,7 +110,11 @@ def _from_file(path: Path, named: Sequence[str], options: LabelOptions, beside_l
     if not columns:
         raise DataError(f"{path} has no column named rating. Name its columns of ratings with --label.")
     cells = cells.dropna(subset=columns, how="all")
-    source = _from_cells(cells, scan_names(cells, path), columns, path, options, not beside_levels)
+    if {"source", "rated_at"} <= set(cells):  # the group level's ratings.tsv
+        options = replace(options, scale=ZERO_TO_FOUR)
+    elif earlier and (earlier.own or (revision and earlier == ONE_TO_FOUR)):
+        options = replace(options, scale=earlier)  # a few ratings by themselves do not show their scale
+    source = _from_cells(cells, scan_names(cells, path), columns, path, options, True, earlier)
     return replace(source, ratings=_without_superseded(source.ratings))
 
 
@@ -115,17 +125,22 @@ def _from_cells(
     path: Path,
     options: LabelOptions,
     ratings_table: bool = False,
+    earlier: Scale | None = None,
 ) -> _Source:
     worded = cells[columns].apply(lambda column: column.str.casefold().map(WORDS))
     numbers = read_numbers(worded.astype(object).fillna(cells[columns]), columns, path)
     if worded.notna().any(axis=None):
         scale = THREE_LEVELS
     else:
+        if earlier == THREE_LEVELS and not (numbers > 1).any(axis=None):
+            ratings_table = False  # 0 and 1 may well be on the earlier scale
         # FetMRQC's ratings and bidsqc's ratings table are from 0 to 4 by definition.
         defined = columns == ["qcglobal"] or (
             columns == ["rating"] and (ratings_table or "centroid" in cells)
         )
         scale = options.scale or _guess_scale(numbers.stack().dropna(), defined, options.exclude_below, path)
+    if scale.own:  # its ends are only those that the first file happened to reach
+        numbers = numbers.clip(scale.knots[0], scale.knots[-1])
     for (line, column), value in numbers.stack().dropna().items():
         if not scale.knots[0] <= value <= scale.knots[-1]:
             raise DataError(

@@ -15,7 +15,6 @@ from bidsqc.dataset.participants import (
     loose_label,
     read_sites_of,
     spell_alike,
-    without_prefix,
 )
 from bidsqc.dataset.tables import first_column, read_table
 from bidsqc.learn import dialects
@@ -78,11 +77,17 @@ def _stem(name: str) -> str:
     return re.sub(r"\.(html|json)$", "", stem_of(re.split(r"[/\\]", name)[-1]), flags=re.IGNORECASE)
 
 
+def _subject(name: str) -> str:
+    """Without a session or run, which would put one person on both sides of a split."""
+    found = SUBJECT_IN_NAME.search(name)
+    return found[1] if found else re.sub(r"_(ses|run)-.*", "", name, flags=re.IGNORECASE)
+
+
 def _scans(cells: pd.DataFrame, path: Path) -> pd.DataFrame:
     names = scan_names(cells, path)
-    labels = names.str.extract(SUBJECT_IN_NAME, expand=False).fillna(names)
+    labels = names.map(_subject)
     if column := first_column(cells, SUBJECT_COLUMNS):  # FetMRQC gives every scan a made-up sub- name
-        labels = cells[column].map(without_prefix, na_action="ignore").fillna(labels)
+        labels = cells[column].map(_subject, na_action="ignore").fillna(labels)
     suffixes = names.str.extract(SUFFIX_IN_NAME, expand=False).str.casefold().map(SUFFIXES)
     qc = _beside(path, names)
     if column := first_column(cells, SITE_COLUMNS):
@@ -102,6 +107,8 @@ def _scans(cells: pd.DataFrame, path: Path) -> pd.DataFrame:
 def _beside(path: Path, names: pd.Series) -> pd.DataFrame:
     """Each scan's site and flags from the qc.tsv that the group level wrote beside the table."""
     qc_path = path.with_name("qc.tsv")
-    qc = read_table(qc_path, ["bids_name"]) if qc_path.is_file() else pd.DataFrame(columns=["bids_name"])
+    qc = read_table(qc_path, NAME_COLUMNS) if qc_path.is_file() else pd.DataFrame()
+    if "bids_name" not in qc:  # a lab's own table may have this name too
+        qc = pd.DataFrame(columns=["bids_name"])
     by_name = qc.drop_duplicates("bids_name").set_index("bids_name")
     return by_name.reindex(index=names, columns=["site", "flags"]).astype(object).set_axis(names.index)

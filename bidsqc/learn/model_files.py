@@ -30,7 +30,10 @@ def check_folder(folder: Path) -> None:
         raise OutputError(
             f"{folder} holds a report.html that is not from `bidsqc train`. Name another folder."
         )
+    again = folder / "rate_again.tsv"
     try:
+        if again.is_file() and not again.read_bytes().startswith(b"bids_name\treason\n"):
+            raise OutputError(f"{again} was edited, and training would replace it. Rename it first.")
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:

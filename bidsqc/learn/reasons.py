@@ -31,7 +31,7 @@ PLAIN_WORDS = {
     ("cjv", True): LOW_CONTRAST,
     ("cnr", False): LOW_CONTRAST,
     ("efc", True): "signal is smeared over the image, as from ghosts or head motion",
-    ("wm2max", False): "fat or vessels are far brighter than the brain",
+    ("wm2max", False): "the white matter is dim beside the brightest voxels",
     ("fber", False): BRIGHT_AIR,
     ("summary_bg_mean", True): BRIGHT_AIR,
     ("summary_bg_stdv", True): BRIGHT_AIR,

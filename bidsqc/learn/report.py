@@ -179,8 +179,8 @@ def _to_rate_again(again: pd.DataFrame) -> Section:
     counts = [f"{sum(f'{kind}:' in reason for reason in again['reason'])} {kind}" for kind in kinds]
     text = (
         f"rate_again.tsv lists {len(again)} scans: {', '.join(counts)}. "
-        "Rate them with bidsqc rate, or add a rating column to the file and give it as --revised. "
-        "The new ratings replace the old ones at the next training."
+        "Rate them with bidsqc rate, or add a rating column to a copy of the file and give it as "
+        "--revised. The new ratings replace the old ones at the next training."
     )
     return Section("Scans to rate again", text, [again.head(MOST_LISTED)] if len(again) else [])
 

@@ -15,6 +15,7 @@ class Scale:
     quality: tuple[float, ...]  # what each of them is from 0 to 4
     exclude_below: float
     doubtful_width: float  # ratings from `exclude_below` up to this much above it are doubtful
+    own: bool = False  # the lab's own, known only from its ratings and --exclude-below
 
     def cut_at(self, exclude_below: float) -> "Scale":
         """With another limit for exclusion. The doubtful band still ends where it did."""
@@ -39,7 +40,9 @@ class Scale:
     def convert(self, ratings: np.ndarray, to: "Scale") -> np.ndarray:
         if self.knots == to.knots:
             return ratings
-        return np.interp(np.interp(ratings, self.knots, self.quality), to.quality, to.knots)
+        converted = np.interp(np.interp(ratings, self.knots, self.quality), to.quality, to.knots)
+        # A usable scan stays usable, even on a scale such as 0/1, where only the very top is not excluded.
+        return np.where(ratings >= self.exclude_below, np.maximum(converted, to.exclude_below), converted)
 
 
 THREE_LEVELS = Scale("-1/0/1", (-1, 0, 1), (0, 1, 4), exclude_below=0, doubtful_width=1)
@@ -52,4 +55,4 @@ def own_scale(lowest: float, exclude_below: float, highest: float) -> Scale:
     """For any other ratings on which higher is better. It has no doubtful band."""
     last_excluded = min(exclude_below, (lowest + 3 * highest) / 4)
     knots = (lowest, last_excluded, highest)
-    return Scale(f"{lowest:g} to {highest:g}", knots, (0, 1, 4), exclude_below, doubtful_width=0)
+    return Scale(f"{lowest:g} to {highest:g}", knots, (0, 1, 4), exclude_below, doubtful_width=0, own=True)

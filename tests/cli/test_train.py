@@ -118,3 +118,12 @@ def test_wrong_paths_cost_no_training_and_no_file(study, tmp_path):
     assert run("train", table, "--out", tmp_path) == 73
     assert run("predict", table, "--out", table) == 64
     assert (table.read_bytes(), (tmp_path / "report.html").read_text()) == (before, "mine")
+
+
+def test_ratings_typed_into_rate_again_tsv_are_not_overwritten(study, tmp_path, capsys):
+    typed = write(tmp_path / "rate_again.tsv", study[1][["bids_name", "rating"]].head(2))
+    before = typed.read_bytes()
+    options = ("--revised", typed, "--search", "quick")
+    assert run("train", study[0] / "group_T1w.tsv", "--out", tmp_path, *options) == 73
+    assert "rate_again.tsv" in capsys.readouterr().err
+    assert typed.read_bytes() == before

@@ -138,3 +138,31 @@ def test_abide_is_read_as_the_papers_describe_it():
     features = set(choose_features(table, labels, study))
     assert {"cjv", "snr_wm"} <= features <= comparable - {"size_x", "spacing_x"}
     assert study.metrics["summary_bg_stdv"].isna().sum() == 102  # MRIQC's stand-ins for no air
+
+
+@pytest.mark.parametrize(
+    ("first", "cut", "again", "means"),
+    [
+        ([1, 2, 3, 4], None, [3, 1], [3, 1, 3, 4]),
+        ([0, 0, 1, 1], 1, [1, 1], [1, 1, 1, 1]),
+        ([2, 6, 7, 10], 5, [4, 1], [4, 2, 7, 10]),
+    ],
+)
+def test_revised_ratings_are_on_the_scale_of_the_first_ones(read, tmp_path, first, cut, again, means):
+    revised = write(tmp_path / "again.tsv", pd.DataFrame({"bids_name": NAMES[:2], "rating": again}))
+    assert read({"rater_1": first}, revised=[revised], exclude_below=cut).rating.tolist() == means
+
+
+def test_a_second_raters_file_shares_the_labs_own_scale(read, tmp_path):
+    ann = write(tmp_path / "ann.tsv", pd.DataFrame({"bids_name": NAMES[:2], "rating": [1, 10]}))
+    bo = write(tmp_path / "bo.tsv", pd.DataFrame({"bids_name": NAMES[2:], "rating": [2, 4]}))
+    assert read(files=[ann, bo], exclude_below=5).rating.tolist() == [1, 10, 2, 4]
+
+
+@pytest.mark.parametrize(("first", "cut"), [([-1, -1, 1, 1], None), ([0, 0, 1, 1], 1), ([1, 1, 9, 9], 5)])
+def test_a_ratings_table_keeps_its_meaning_beside_another_scale(read, tmp_path, first, cut):
+    ratings = pd.DataFrame({"bids_name": NAMES[:2], "rater": "Ann", "rating": [1, 3]})
+    if cut:
+        ratings = ratings.assign(source="bidsqc", rated_at="2025")
+    study = read({"rater_1": first}, files=[write(tmp_path / "r.tsv", ratings)], exclude_below=cut)
+    assert not study.excluded.any()

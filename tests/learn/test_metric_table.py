@@ -74,3 +74,16 @@ def test_real_tables_of_each_kind_are_told_apart(tmp_path, reference_data):
     columns = list(volumes.cells.columns)
     metrics = {name for name in columns[columns.index("centroid") :] if not name.endswith("_nan")}
     assert (volumes.dialect.profile, set(volumes.dialect.features)) == ("fetal-reconstruction", metrics)
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [{"id": ["01", "01", "02"], "ses": [1, 2, 1]}, {"subject": ["sub-01_ses-1", "sub-01_ses-2", "sub-02"]}],
+)
+def test_sessions_of_one_subject_are_one_subject(tmp_path, columns):
+    assert read(tmp_path, pd.DataFrame(columns).assign(edge=1)).scans["subject"].tolist() == ["1", "1", "2"]
+
+
+def test_a_labs_own_qc_tsv_beside_the_table_is_no_obstacle(tmp_path):
+    (tmp_path / "qc.tsv").write_text("participant_id\trating\n01\t3\n")
+    assert set(read(tmp_path, simulated_table()).scans["flags"]) == {""}
