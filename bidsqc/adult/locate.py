@@ -66,7 +66,7 @@ def locate(
         _check_given(image, given)
     best = None
     for brain, rotation in _candidates(image, suffix, given, template, device):
-        if _could_be_brain(image, brain):
+        if could_be_brain(image, brain):
             found = _register(image, brain, template, rotation)
             if found.sure:
                 return found
@@ -107,14 +107,14 @@ def _millilitres(image: Volume, mask: np.ndarray) -> float:
     return float(np.count_nonzero(mask) * image.spacing.prod() / 1000)
 
 
-def _could_be_brain(image: Volume, mask: np.ndarray) -> bool:
+def could_be_brain(image: Volume, mask: np.ndarray) -> bool:
     return BRAIN_ML[0] < _millilitres(image, mask) < BRAIN_ML[1] and (image.data[mask] > 0).mean() > 0.6
 
 
 def _check_given(image: Volume, mask: np.ndarray) -> None:
     if not mask.any():
         raise DataError("The mask from --masks is empty.")
-    if not _could_be_brain(image, mask):
+    if not could_be_brain(image, mask):
         raise DataError(
             f"The mask from --masks holds {_millilitres(image, mask):.0f} ml, "
             f"and cannot be this scan's adult brain. {MASK_ADVICE}"

@@ -1,7 +1,6 @@
 """Infer a study's range of head motion, and train a motion model for it."""
 
 import argparse
-import math
 from pathlib import Path
 
 from bidsqc.cli.values import positive_integer, with_underscores
@@ -10,6 +9,7 @@ from bidsqc.motion.abo.options import COURSES, LEAST_SCANS, NETWORKS, Options, S
 
 LARGEST_THETA = 10
 MOST_ROUNDS = 500
+LARGEST_BETA = 100
 SAMPLES = (8, 100_000)
 
 
@@ -127,6 +127,6 @@ def _search(args: argparse.Namespace) -> Search:
         )
     if args.starts < 2 or args.steps < 0 or args.starts + args.steps > MOST_ROUNDS:
         raise UsageError(f"Give --starts from 2 and --steps from 0, at most {MOST_ROUNDS} together.")
-    if not (0 <= args.beta < math.inf and 0 < args.decay <= 1):
-        raise UsageError("Give --beta from 0 up, and --decay above 0 and at most 1.")
+    if not (0 <= args.beta <= LARGEST_BETA and 0 < args.decay <= 1):
+        raise UsageError(f"Give --beta from 0 to {LARGEST_BETA}, and --decay above 0 and at most 1.")
     return Search(args.course, args.starts, args.steps, args.beta, args.decay, lowest, highest)

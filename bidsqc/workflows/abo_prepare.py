@@ -1,5 +1,6 @@
 """ABO's first step: a brain mask, a phase-encoding axis and the EFC for each scan of the two sets."""
 
+import contextlib
 import dataclasses
 import logging
 from collections.abc import Sequence
@@ -10,9 +11,12 @@ from nibabel.orientations import io_orientation
 from bidsqc import __version__
 from bidsqc.adult.brain_mask import find_brain
 from bidsqc.adult.formulas import efc, entropy
-from bidsqc.core.errors import DataError, InputError, Undefined
+from bidsqc.adult.locate import could_be_brain
+from bidsqc.core.errors import DataError, InputError, NoBrainFound, Undefined
 from bidsqc.core.progress import Progress
 from bidsqc.core.scan import Scan
+from bidsqc.core.settings import Device
+from bidsqc.core.volume import Volume
 from bidsqc.dataset.files import sha256_of
 from bidsqc.dataset.nifti import check_measurable, check_present, read_image
 from bidsqc.motion.abo.checkpoints import Arrays, Checkpoints
@@ -58,7 +62,7 @@ def prepare_scan(scan: Scan, options: Options) -> Member:
     except OSError as error:
         raise InputError(f"The file cannot be read: {error.strerror}.") from error
     arrays = prepared.read_or(lambda: _prepare(scan, options))
-    letter = options.sets.phase_encoding or str(scan.metadata.get("PhaseEncodingDirection"))[0]
+    letter = options.sets.phase_encoding or str(scan.metadata.get("PhaseEncodingDirection"))[0].lower()
     named = letter in "ijk"
     axis = int(arrays["ras_axes"]["ijk".index(letter) if named else -1])
     plain, adjusted = arrays["efc"].tolist()
@@ -71,12 +75,19 @@ def _prepare(scan: Scan, options: Options) -> Arrays:
     if stored.spacing.max() > max(COARSEST_MM, THICK_SLICE_RATIO * stored.spacing.min()):
         raise Undefined(f"Its slices are {stored.spacing.max():.1f} mm thick, and ABO simulates 3D scans.")
     image = stored.to_ras()
-    brain, spread = find_brain(image, options.device), entropy(image.data.clip(min=0))
+    brain, spread = _brain(image, options.device), entropy(image.data.clip(min=0))
     return {
         "brain": np.packbits(brain),
         "efc": np.array([efc(spread, image.data.size), efc(spread, int((image.data > 0).sum()))]),
         "ras_axes": io_orientation(stored.affine)[:, 0],
     }
+
+
+def _brain(image: Volume, device: Device) -> np.ndarray:
+    with contextlib.suppress(NoBrainFound):  # its advice names options that `bidsqc abo` lacks
+        if could_be_brain(image, brain := find_brain(image, device)):
+            return brain
+    raise NoBrainFound("No adult brain was found in the image.")
 
 
 def _apart(members: Sequence[Member], name: str) -> tuple[Member, ...]:

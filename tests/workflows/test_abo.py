@@ -118,12 +118,14 @@ def test_other_differences_and_unusable_scans_are_named(sets, head, tmp_path):
     for index in range(5):
         write_scan(tmp_path / f"moving/noisy{index}.nii.gz", head.voxels, 20 + index, noise=0.12)
     write_scan(tmp_path / "moving/thick.nii", head.voxels, 0, spacing=(1, 1, 5))
+    write_scan(tmp_path / "moving/tiny.nii", head.voxels, 1, spacing=(0.5, 0.5, 0.5))
     (tmp_path / "moving/broken.nii").write_bytes(b"no image")
     assert abo(tmp_path, tmp_path / "out", "--starts", "2", "--steps", "0", "--theta-only") == 65
     assert theta_of(tmp_path / "out")["sets_differ"]
     page = (tmp_path / "out/report.html").read_text()
     assert "5.0 mm thick" in page
     assert "not a NIfTI image" in page
+    assert "No adult brain was found" in page
 
 
 def test_sets_come_from_ratings_with_the_sidecars_axis_and_the_lowest_efc(head, tmp_path):
@@ -131,7 +133,9 @@ def test_sets_come_from_ratings_with_the_sidecars_axis_and_the_lowest_efc(head, 
     for index, rating in enumerate(["4"] * 6 + ["0,5"] * 5 + ["1,5"]):
         name = f"sub-{index:02}_T1w"
         write_scan(tmp_path / f"data/{name}.nii", head.voxels, index, noise=0.3 if index == 2 else 0.01)
-        (tmp_path / f"data/{name}.json").write_text('{"PhaseEncodingDirection": "j-"}')
+        (tmp_path / f"data/{name}.json").write_text(
+            json.dumps({"PhaseEncodingDirection": "jJ"[index % 2] + "-"})
+        )
         rows.append(f"{name}.nii.gz;A;{rating}")
     (tmp_path / "ratings.csv").write_text("\n".join(rows))
     chosen = Sets(dataset=tmp_path / "data", ratings=tmp_path / "ratings.csv", lowest_efc=5)
@@ -168,6 +172,7 @@ def test_the_3d_network_resumes_training_and_can_be_loaded(sets, head, tmp_path,
         ("--still still", 64, "either --still and --moving"),
         ("--still still --moving still", 64, "both hold"),
         ("--still still --moving moving --bounds 0 5", 64, "log scale"),
+        ("--still still --moving moving --beta 1e200", 64, "--beta from 0 to"),
         ("--still still --moving nowhere", 66, "Cannot read the folder"),
         ("--still still --moving moving/sub-0/anat", 65, "needs at least 5"),
         ("--still still --moving moving --out still", 73, "is an input"),
