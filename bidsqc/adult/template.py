@@ -59,7 +59,7 @@ def resolve_template(name: str) -> TemplateFiles:
     except (OSError, RuntimeError) as error:
         raise InputError(
             f"--template {name}: TemplateFlow could not supply its files ({type(error).__name__}). "
-            "Offline, set TEMPLATEFLOW_HOME to a writable folder that already holds them."
+            "Set TEMPLATEFLOW_HOME to a folder that already holds them or, when online, to a writable one."
         ) from error
     files = TemplateFiles(name, paths)
     load_template(files)
@@ -70,7 +70,12 @@ def _fetch(identifier: str, cohort: str | None, resolution: str | None) -> dict[
     from templateflow import TemplateFlowClient  # slow, and it writes to its home folder
 
     api = TemplateFlowClient()
-    if identifier not in (known := api.templates()):
+    if not (known := api.templates()):
+        raise InputError(
+            "--template: TEMPLATEFLOW_HOME holds other files but no templates. "
+            "Set it to a TemplateFlow folder, or to an empty one."
+        )
+    if identifier not in known:
         raise UsageError(f"--template: TemplateFlow has no {identifier}. It has: {', '.join(known)}.")
     cohorts = sorted(
         {match[1] for path in api.ls(identifier) if (match := COHORT.search(path.name))}, key=int

@@ -74,6 +74,14 @@ def test_a_template_that_cannot_be_had_is_named(name, error, message):
         resolve_template(name)
 
 
+def test_a_folder_without_templates_is_named(home, monkeypatch):
+    (home / "other").mkdir()
+    (home / "other/notes.txt").touch()
+    monkeypatch.setenv("TEMPLATEFLOW_HOME", str(home / "other"))
+    with pytest.raises(InputError, match="TEMPLATEFLOW_HOME holds other files"):
+        resolve_template(f"{NAME}:cohort-2")
+
+
 def test_a_damaged_template_is_noticed_before_any_scan(home):
     path = next(home.rglob("*res-2_label-WM*"))
     path.write_bytes(path.read_bytes()[:5000])
