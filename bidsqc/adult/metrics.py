@@ -80,7 +80,7 @@ def _artifacts() -> Iterator[Metric]:
         "efc_adjusted",
         "Entropy of the voxels with positive intensity",
         family,
-        "The Adversarial Bayesian Optimization (ABO) paper on motion",
+        "Butskova et al. 2021",
         better="lower",
         comparable=False,
         note="Depends on how much air the image holds.",
