@@ -7,7 +7,6 @@ from typing import TypeVar
 
 import numpy as np
 import torch
-from safetensors import safe_open
 from safetensors.torch import save_file
 from torch import nn
 from torch.nn import functional
@@ -16,6 +15,7 @@ from bidsqc.core.device import torch_device
 from bidsqc.core.errors import DataError
 from bidsqc.core.profile import SHIPPED
 from bidsqc.core.settings import Device
+from bidsqc.dataset.tensors import read_tensors
 
 FORMAT_VERSION = "1"
 MIRRORS = ((), (2,), (3,), (2, 3))  # the axes to flip, for each view of a batch of slices
@@ -127,11 +127,10 @@ def save_network(network: nn.Module, path: Path) -> None:
 
 
 def read_network(network: Network, path: Path) -> Network:
-    with safe_open(path, "pt") as file:
-        if file.metadata()["format_version"] != FORMAT_VERSION:
-            raise DataError(f"{path.name} was written for another release of bidsqc.")
-        names = file.keys()
-        network.load_state_dict({name: file.get_tensor(name) for name in names})
+    tensors, metadata = read_tensors(path)
+    if metadata["format_version"] != FORMAT_VERSION:
+        raise DataError(f"{path.name} was written for another release of bidsqc.")
+    network.load_state_dict(tensors)
     return network
 
 

@@ -5,12 +5,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError
 from safetensors.torch import save
 from torch import Tensor, nn
 
 from bidsqc.core.errors import DataError, InputError
 from bidsqc.dataset.files import write_bytes
+from bidsqc.dataset.tensors import read_tensors
 
 WEIGHTS_FILE = "motion.safetensors"
 FORMAT_VERSION = 1
@@ -30,12 +31,11 @@ def read_weights(folder: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
             f"{folder} holds no {WEIGHTS_FILE}. `bidsqc abo` writes one, unless --theta-only is given."
         )
     try:
-        with safe_open(path, framework="pt") as file:
-            settings = json.loads(file.metadata()["bidsqc"])
-            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
+        tensors, metadata = read_tensors(path)
+        settings = json.loads(metadata["bidsqc"])
         version = settings.pop("format_version")
     except OSError as error:
-        raise InputError(f"Cannot read {path}: {error}.") from error
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     except (SafetensorError, KeyError, TypeError, ValueError, AttributeError) as error:
         raise DataError(f"{path} is damaged, or is not a motion model of bidsqc.") from error
     if version != FORMAT_VERSION:

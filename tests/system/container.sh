@@ -53,7 +53,7 @@ cp "$repository"/bidsqc/data/demo/*_T1w.nii.gz "$folder/check/data/sub-01/anat/s
 chown "$user_id" "$folder/check/out"
 
 contained() {
-    setpriv --reuid "$user_id" --regid "$user_id" --clear-groups env HOME="$folder/check/home" \
+    timeout 600 setpriv --reuid "$user_id" --regid "$user_id" --clear-groups env HOME="$folder/check/home" \
         apptainer run --userns --cleanenv --containall --net --network none --no-home \
         --bind "$folder/check/data:/data:ro,$folder/check/out:/out" "$folder/bidsqc.sif" "$@"
 }
