@@ -103,7 +103,10 @@ def _add_method(group: argparse._ArgumentGroup) -> None:
     group.add_argument("--model", type=Path, metavar="DIR", help="a verdict model from `bidsqc train`")
     group.add_argument("--motion-model", type=Path, metavar="DIR", help="a motion model from `bidsqc abo`")
     group.add_argument(
-        "--device", choices=("auto", "cpu", "cuda"), default="auto", help="where networks run; default: auto"
+        "--device",
+        choices=("auto", "cpu", "cuda"),
+        default="auto",
+        help="where networks run; auto, the default, takes a GPU only when there is one worker",
     )
 
 

@@ -49,7 +49,7 @@ def settings_from(args: argparse.Namespace, resources: Resources) -> Settings:
         args.bids_dir.resolve(),
         args.out_dir.resolve(),
         _selection(args),
-        _method(args) if measuring else Method(),
+        _method(args, resources) if measuring else Method(),
         resources,
         _existing(args.masks, "The folder of masks") if measuring else None,
         _existing(args.model, "The model"),
@@ -70,19 +70,21 @@ def _selection(args: argparse.Namespace) -> Selection:
     )
 
 
-def _method(args: argparse.Namespace) -> Method:
+def _method(args: argparse.Namespace, resources: Resources) -> Method:
     if args.profile != "adult" and (args.template or args.motion_model):
         raise UsageError("--template and --motion-model belong to the adult profile.")
     if args.device == "cuda" and not args.use_plugin:  # a login node need not have the GPU
         from bidsqc.core.device import torch_device
 
         torch_device("cuda")
+    # The networks are a fifth of the work, and many workers would overrun one GPU's memory.
+    device = "cpu" if args.device == "auto" and resources.workers > 1 else args.device
     template = None
     if args.template:
         from bidsqc.adult.template import resolve_template
 
         template = resolve_template(args.template)
-    return Method(args.profile, template, _existing(args.motion_model, "The motion model"), args.device)
+    return Method(args.profile, template, _existing(args.motion_model, "The motion model"), device)
 
 
 def _read_plugin(path: Path) -> tuple[str, dict[str, Any]]:
