@@ -1,5 +1,6 @@
 """The demo's dataset: one real scan, and copies of it with simulated faults."""
 
+import gzip
 from pathlib import Path
 
 import nibabel as nb
@@ -34,7 +35,9 @@ def write_demo_dataset(root: Path) -> None:
     }
     for label, data in copies.items():
         image = nb.Nifti1Image(data.round().astype(np.int16), real.affine)
-        write_bytes(root / f"sub-{label}/anat/sub-{label}_T1w.nii", image.to_bytes())
+        # Compressed, to fit the 64 MB of /tmp that Apptainer's --containall allows.
+        packed = gzip.compress(image.to_bytes(), compresslevel=1, mtime=0)
+        write_bytes(root / f"sub-{label}/anat/sub-{label}_T1w.nii.gz", packed)
 
 
 def _head(image: Volume) -> np.ndarray:
