@@ -9,7 +9,7 @@ import yaml
 
 from bidsqc.core.errors import InputError, UsageError
 from bidsqc.core.limits import available_cpus, available_memory_gb, cap_threads
-from bidsqc.core.settings import Gate, Method, Resources, Selection, Settings
+from bidsqc.core.settings import Device, Gate, Method, Resources, Selection, Settings
 
 GIGABYTES_PER_WORKER = 1.5
 LOCAL_PLUGINS = ("MultiProc", "LegacyMultiProc", "Linear")
@@ -78,7 +78,7 @@ def _method(args: argparse.Namespace, resources: Resources) -> Method:
 
         torch_device("cuda")
     # The networks are a fifth of the work, and many workers would overrun one GPU's memory.
-    device = "cpu" if args.device == "auto" and resources.workers > 1 else args.device
+    device: Device = "cpu" if args.device == "auto" and resources.workers > 1 else args.device
     template = None
     if args.template:
         from bidsqc.adult.template import resolve_template
