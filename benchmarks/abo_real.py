@@ -25,8 +25,7 @@ from bidsqc.core.scan import Scan
 from bidsqc.core.volume import Volume
 from bidsqc.motion.course import Course, still
 from bidsqc.motion.head import Head, planes_of
-from bidsqc.motion.model import shipped_network
-from bidsqc.motion.networks import SIZE
+from bidsqc.motion.networks import SIZE, line_network
 from bidsqc.motion.simulator import PlaneSource, simulate_planes
 from bidsqc.motion.spectra import line_profiles
 from bidsqc.motion.views import OFFSETS, PLANES, on_grid
@@ -83,7 +82,7 @@ def main() -> None:
         return PreparedSets(calm, moving, calm)
 
     def excess_size(sets: PreparedSets) -> float:
-        network = shipped_network(torch.device("cpu"))
+        network = line_network(torch.device("cpu"))
         calm, moving = (
             network(torch.cat([each.profiles()[0] for each in scans])) for scans in (sets.still, sets.moving)
         )

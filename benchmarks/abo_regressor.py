@@ -1,6 +1,7 @@
 """ABO's regressor: python -m benchmarks.abo_regressor DATA_DIR WORK_DIR
 
 It is fitted on the shipped trunk's training heads, and validated on heads that neither has seen.
+It then scores the six MR-ART scans, whose motion is real.
 """
 
 import argparse
@@ -13,6 +14,9 @@ import numpy as np
 from benchmarks.abo_scans import EVERYONE, UNSEEN, Heads
 from bidsqc.abo.options import NETWORKS, AboOptions, SetOptions, TrainingOptions
 from bidsqc.abo.training import train_regressor
+from bidsqc.anat.brain_mask import find_brain
+from bidsqc.io.nifti import read_image
+from bidsqc.motion.head import Head
 from bidsqc.motion.simulator import SIMULATORS
 
 
@@ -33,8 +37,11 @@ def main() -> None:
         dataclasses.replace(each, axis=1) for each in Heads(args.data_dir, args.work_dir).still(EVERYONE)
     ]
     started = time.process_time()
-    _, validation = train_regressor(scans, np.full(6, args.theta), args.simulator, options, UNSEEN)
+    model, validation = train_regressor(scans, np.full(6, args.theta), args.simulator, options, UNSEEN)
     print(validation.as_json(), f"{time.process_time() - started:.0f} CPU s")
+    for path in sorted(args.data_dir.glob("moving/sub-*/anat/*.nii.gz")):
+        image = read_image(path).volume.to_ras()
+        print(path.name, model.score(Head.around_brain(image, find_brain(image))))
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from bidsqc.abo.shares import CENTRAL_LINES, SHARES_FILE, ShareNetwork
 from bidsqc.io.weights import save_weights
 from bidsqc.motion.course import one_movement
 from bidsqc.motion.head import Head, other_axes
-from bidsqc.motion.model import shipped_network
+from bidsqc.motion.networks import line_network
 from bidsqc.motion.simulator import scanner_planes, simulate_planes
 from bidsqc.motion.spectra import line_profiles
 from bidsqc.motion.views import cut_planes
@@ -42,7 +42,7 @@ def draw_view(head: Head) -> tuple[Tensor, Tensor]:
 
 
 def simulate(work_dir: Path) -> None:
-    heads, trunk = unpack(work_dir), shipped_network(DEVICE).trunk
+    heads, trunk = unpack(work_dir), line_network(DEVICE).trunk
     for shard in range(SHARDS):
         if not (path := work_dir / f"shares-{shard:03d}.npz").exists():
             random.seed(shard)

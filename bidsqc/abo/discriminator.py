@@ -11,7 +11,7 @@ from torch.nn import functional
 from bidsqc.abo import shares
 from bidsqc.motion import networks
 from bidsqc.motion.head import other_axes
-from bidsqc.motion.model import shipped_network
+from bidsqc.motion.networks import line_network
 
 FOLDS = 5
 STEPS, MOMENTUM = 25, 0.6  # of gradient descent, each on all training views
@@ -74,8 +74,8 @@ class Discriminator(nn.Module):
     def __init__(self, all_layers: bool) -> None:
         super().__init__()
         self.all_layers = all_layers
-        self.lines = copy.deepcopy(shipped_network(torch.device("cpu")))
-        self.shares = copy.deepcopy(shares.shipped_share_network())
+        self.lines = copy.deepcopy(line_network(torch.device("cpu")))
+        self.shares = copy.deepcopy(shares.share_network())
         self.decision = Decision(torch.tensor(ESTIMATE_WEIGHTS))
         orders = torch.tensor([[*other_axes(axis), axis] for axis in range(3)]).argsort()
         self.register_buffer("ras_orders", orders)

@@ -24,7 +24,7 @@ from bidsqc.abo.preparation import PreparedScan, PreparedSets
 from bidsqc.abo.shares import SHARES_FILE
 from bidsqc.core.device import torch_device
 from bidsqc.io.files import sha256_of
-from bidsqc.motion.model import shipped_digest
+from bidsqc.motion.networks import LINE_WEIGHTS
 from bidsqc.motion.simulator import SIMULATORS
 from bidsqc.motion.spectra import BANDS, UNSIGNED, line_profiles
 from bidsqc.motion.views import OFFSETS
@@ -73,7 +73,8 @@ class Objective:
         self._offsets = OFFSETS.repeat(math.ceil(LEAST_VIEWS / len(OFFSETS) / len(sets.sources)))
         self._courses = unit_courses(search.course, len(sets.sources) * len(self._offsets), options.seed)
         self._checkpoints = checkpoints.depending_on(
-            *(shipped_digest(), sha256_of(SHARES_FILE), self.all_layers, search.course, options.seed),
+            *map(sha256_of, (LINE_WEIGHTS, SHARES_FILE)),
+            *(self.all_layers, search.course, options.seed),
             [each.identity for each in sets.sources],
         )
         self._real = self._views(self._encode((each, each.profiles()[each.axis]) for each in sets.moving))

@@ -28,8 +28,8 @@ from bidsqc.io.nifti import check_present
 from bidsqc.motion.course import Course
 from bidsqc.motion.course import still as still_course
 from bidsqc.motion.head import Head, other_axes
-from bidsqc.motion.model import COARSEST_MM, shipped_network, shipped_score
-from bidsqc.motion.networks import SEVERITY, SIZE
+from bidsqc.motion.model import COARSEST_MM, shipped_score
+from bidsqc.motion.networks import SEVERITY, SIZE, line_network
 from bidsqc.motion.simulator import PlaneSource
 from bidsqc.motion.spectra import line_profiles
 from bidsqc.motion.views import OFFSETS, cut_planes
@@ -198,7 +198,7 @@ def with_phase_encoding(
 def _axis_clues(prepared: PreparedScan, group: int, device: torch.device) -> AxisClues:
     letter = str(prepared.scan.metadata.get("PhaseEncodingDirection"))[:1].lower()
     named = prepared.ras_axes["ijk".index(letter)] if letter in ("i", "j", "k") else None
-    outputs = shipped_network(device)(prepared.profiles().flatten(0, 1).to(device)).cpu()
+    outputs = line_network(device)(prepared.profiles().flatten(0, 1).to(device)).cpu()
     sizes = outputs[:, [SEVERITY, SIZE]].view(3, -1).mean(dim=1).numpy()
     return AxisClues(prepared.person, (group, prepared.ras_axes, named), prepared.ras_axes, named, sizes)
 

@@ -54,7 +54,6 @@ class ShareNetwork(nn.Module):
 
 
 @functools.cache
-def shipped_share_network() -> ShareNetwork:
-    """On the CPU."""
-    with torch.random.fork_rng(devices=[]):
-        return with_weights(ShareNetwork(), SHARES_FILE).eval().requires_grad_(False)
+def share_network() -> ShareNetwork:
+    """With the shipped weights, on the CPU."""
+    return with_weights(ShareNetwork(), SHARES_FILE).eval().requires_grad_(False)

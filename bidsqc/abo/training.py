@@ -18,10 +18,13 @@ from bidsqc.abo.options import AboOptions
 from bidsqc.abo.preparation import PreparedScan
 from bidsqc.core.device import torch_device
 from bidsqc.core.progress import Progress
+from bidsqc.io.files import sha256_of
 from bidsqc.motion.course import Course, severity
 from bidsqc.motion.head import Head
-from bidsqc.motion.model import StudyModel, shipped_digest, shipped_network
+from bidsqc.motion.model import StudyModel
+from bidsqc.motion.networks import LINE_WEIGHTS
 from bidsqc.motion.regressors import CubeRegressor, PlaneRegressor, Regressor
+from bidsqc.motion.scale import RIPPLE_WEIGHTS
 from bidsqc.motion.simulator import SIMULATORS, PlaneSource
 
 FORMAT_VERSION = 1
@@ -107,22 +110,24 @@ def train_regressor(
         full = courses_at_theta(kind, limits, count, int(torch.randint(2**31, ())))
         return full.scaled(levels[:, None]), levels
 
-    # Before the seed is set: building it draws random numbers, unless an earlier step has built it already.
-    shipped = shipped_network(device)
+    size = float(limits.square().mean().sqrt())
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
-        start = CubeRegressor(training.cube_side) if training.network == "3d" else PlaneRegressor()
+        start = (
+            CubeRegressor(training.cube_side) if training.network == "3d" else PlaneRegressor.pretrained(size)
+        )
         start = start.to(device).eval()
-        if isinstance(start, PlaneRegressor):
-            start.start_from(shipped, float(limits.square().mean().sqrt()))
+        torch.manual_seed(seed)  # again: a shipped network draws numbers only the first time that it is built
         with Progress(2 * training.samples, "Simulating examples") as progress:
             taught, unseen = (
                 _examples(start, sources, draw(), SIMULATORS[simulator], augment, progress)
                 for sources, augment in ((fitting, _augmentation()), (validating, None))
             )
+    if isinstance(start, PlaneRegressor):
+        start.standardise(taught.encoded.to(device))
 
     saved = checkpoints_in(options.out_dir).depending_on(
-        shipped_digest(),
+        *map(sha256_of, (LINE_WEIGHTS, RIPPLE_WEIGHTS)),
         [scan.identity for scan, _ in fitting],
         theta.tolist(),
         simulator,

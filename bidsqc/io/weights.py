@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from bidsqc.core.errors import DataError, InputError
 from bidsqc.io.files import write_bytes
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 1 differs only in the layers of a study's motion model
 Network = TypeVar("Network", bound=nn.Module)
 
 
@@ -30,7 +30,7 @@ def save_weights(
 
 
 def read_weights(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    """The tensors and the settings that `save_weights` wrote."""
+    """The tensors and the settings that `save_weights` wrote, with their `format_version`."""
     try:
         # Python reads the bytes, because the `statx` call in safetensors' own `safe_open` hangs for ever
         # in a SIF that Apptainer mounts through libfuse 3.18.
@@ -38,12 +38,12 @@ def read_weights(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
         tensors = load(content)
         header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
         settings = json.loads(header["__metadata__"]["bidsqc"])
-        version = settings.pop("format_version")
+        version = settings["format_version"]
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     except (SafetensorError, KeyError, TypeError, ValueError, AttributeError) as error:
         raise DataError(f"{path} is damaged, or is not a model of bidsqc.") from error
-    if version != FORMAT_VERSION:
+    if version not in range(1, FORMAT_VERSION + 1):
         raise DataError(f"{path} has format version {version}, which needs a newer bidsqc.")
     if not all(tensor.isfinite().all() for tensor in tensors.values()):
         raise DataError(f"{path} is damaged: some of its weights are not finite.")

@@ -1,6 +1,5 @@
 """Scoring a scan, with the shipped model or with a study's own."""
 
-import functools
 import math
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,28 +8,14 @@ import numpy as np
 import torch
 
 from bidsqc.core.errors import DataError, InputError
-from bidsqc.core.pipeline import SHIPPED
-from bidsqc.io.files import sha256_of
-from bidsqc.io.weights import read_weights, save_weights, with_weights
+from bidsqc.io.weights import read_weights, save_weights
 from bidsqc.motion.course import still
 from bidsqc.motion.head import Head
-from bidsqc.motion.networks import LineNetwork
-from bidsqc.motion.regressors import REGRESSORS, CubeRegressor, Regressor
+from bidsqc.motion.regressors import REGRESSORS, CubeRegressor, Regressor, from_format_1
 from bidsqc.motion.ripples import find_ripples
 from bidsqc.motion.scale import GRADING, WEIGHTS_FILE, score_of
 
-LINE_WEIGHTS = SHIPPED / "motion_lines" / WEIGHTS_FILE
 COARSEST_MM = 2.1  # of the voxels that the line network and a study's model take
-
-
-@functools.cache
-def shipped_network(device: torch.device) -> LineNetwork:
-    network = with_weights(LineNetwork(), LINE_WEIGHTS)
-    return network.eval().requires_grad_(False).to(device)
-
-
-def shipped_digest() -> str:
-    return sha256_of(LINE_WEIGHTS)
 
 
 def shipped_score(head: Head) -> float:
@@ -85,6 +70,8 @@ class StudyModel:
             regressor = REGRESSORS[settings["network"]]()
             if "cube_side" in settings:
                 regressor = CubeRegressor(int(settings["cube_side"]))
+            elif settings["format_version"] == 1:
+                tensors = from_format_1(tensors)
             regressor.load_state_dict(tensors)
             axes, mm_per_level = tuple(map(int, settings["axes"])), float(settings["mm_per_level"])
         except (KeyError, TypeError, ValueError, RuntimeError) as error:

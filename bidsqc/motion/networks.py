@@ -1,12 +1,17 @@
 """The fast network on the profiles of k-space lines, and the paper's 3D network."""
 
+import functools
 from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 
+from bidsqc.core.pipeline import SHIPPED
+from bidsqc.io.weights import with_weights
+from bidsqc.motion.scale import WEIGHTS_FILE
 from bidsqc.motion.spectra import CHANNELS, LINES
 
+LINE_WEIGHTS = SHIPPED / "motion_lines" / WEIGHTS_FILE
 WIDTHS = (48, 64, 96)
 FEATURES = 2 * sum(WIDTHS)
 HIDDEN = 128
@@ -46,15 +51,23 @@ class Trunk(nn.Module):
 
 
 class LineNetwork(nn.Module):
-    def __init__(self, outputs: int = OUTPUTS) -> None:
+    """`line_profiles` of a batch of views to (batch, OUTPUTS)."""
+
+    def __init__(self) -> None:
         super().__init__()
         self.trunk = Trunk()
         self.readout = nn.Sequential(
-            nn.BatchNorm1d(FEATURES), nn.Linear(FEATURES, HIDDEN), nn.SiLU(), nn.Linear(HIDDEN, outputs)
+            nn.BatchNorm1d(FEATURES), nn.Linear(FEATURES, HIDDEN), nn.SiLU(), nn.Linear(HIDDEN, OUTPUTS)
         )
 
     def forward(self, profiles: Tensor) -> Tensor:
         return self.readout(self.trunk(profiles))
+
+
+@functools.cache
+def line_network(device: torch.device) -> LineNetwork:
+    """With the shipped weights."""
+    return with_weights(LineNetwork(), LINE_WEIGHTS).eval().requires_grad_(False).to(device)
 
 
 class CubeNetwork(nn.Module):

@@ -2,16 +2,20 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
 
 from bidsqc.motion.course import Course
 from bidsqc.motion.head import Head
-from bidsqc.motion.networks import SIZE, CubeNetwork, LineNetwork
+from bidsqc.motion.networks import FLOORS, OUTPUTS, SIZE, CubeNetwork, LineNetwork, line_network
+from bidsqc.motion.ripples import RippleNetwork, brain_in_cells, network_input, ripple_network, without_edge
 from bidsqc.motion.simulator import PlaneSource, simulate_planes
 from bidsqc.motion.spectra import line_profiles
 from bidsqc.motion.views import OFFSETS, cut_cubes, cut_planes
+
+ESTIMATES = OUTPUTS + 1
 
 
 class Regressor(nn.Module, ABC):
@@ -34,21 +38,41 @@ class Regressor(nn.Module, ABC):
 
 
 class PlaneRegressor(Regressor):
-    """The shipped trunk, unchanged, under a readout that is fitted to the study."""
+    """The line network and the ripple network, unchanged, under a last layer that is fitted to the study.
 
-    learning_rate, batch_size = 1e-4, 32
+    With more to fit, it learns a study's few heads by heart and does worse on other people.
+    """
+
+    learning_rate, batch_size = 0.01, 32
+    centre: Tensor
+    spread: Tensor
 
     def __init__(self) -> None:
         super().__init__()
-        self.network = LineNetwork(outputs=1)
-        self.network.trunk.requires_grad_(False)
+        self.lines, self.ripples = LineNetwork().requires_grad_(False), RippleNetwork().requires_grad_(False)
+        self.register_buffer("centre", torch.zeros(ESTIMATES))
+        self.register_buffer("spread", torch.ones(ESTIMATES))
+        self.slopes = nn.Parameter(torch.eye(ESTIMATES)[SIZE].clone())
+        self.offset = nn.Parameter(torch.zeros(()))
+        self.floor = nn.Parameter(torch.zeros(()))
 
-    def start_from(self, shipped: LineNetwork, size: float) -> None:
-        """Begin with the shipped estimate of a movement's size, as a share of `size`."""
-        state = shipped.state_dict()
-        state["readout.3.weight"] = state["readout.3.weight"][[SIZE]]
-        state["readout.3.bias"] = state["readout.3.bias"][[SIZE]] - math.log(size)
-        self.network.load_state_dict(state)
+    @classmethod
+    def pretrained(cls, size: float) -> "PlaneRegressor":
+        """One that gives the shipped line network's estimate of a movement's size, as a share of `size`."""
+        regressor, cpu = cls(), torch.device("cpu")
+        regressor.lines.load_state_dict(line_network(cpu).state_dict())
+        regressor.ripples.load_state_dict(ripple_network(cpu).state_dict())
+        regressor.offset.data.fill_(-math.log(size))
+        regressor.floor.data.fill_(FLOORS[SIZE] / size)
+        return regressor
+
+    @torch.no_grad()
+    def standardise(self, encoded: Tensor) -> None:
+        """Centre and scale each estimate by these scans, so that all learn alike. No level changes."""
+        centre, spread = encoded.mean(dim=0), encoded.std(dim=0) + 1e-3
+        self.offset += ((centre - self.centre) / self.spread) @ self.slopes
+        self.slopes *= spread / self.spread
+        self.centre, self.spread = centre, spread
 
     def cut(
         self, head: Head, course: Course, axis: int, source: PlaneSource = simulate_planes
@@ -56,10 +80,25 @@ class PlaneRegressor(Regressor):
         return cut_planes(head, course.scaled(torch.ones(len(OFFSETS), 1)), axis, OFFSETS, source)
 
     def encode(self, images: Tensor, masks: Tensor) -> Tensor:
-        return self.network.trunk(line_profiles(images, masks))
+        """(ESTIMATES), each a logarithm: the line network's sizes, then the ripple share."""
+        brain = without_edge(masks.flatten(0, 2))
+        shares, weights = (
+            self.ripples(network_input(images.flatten(0, 2), brain)).exp(),
+            brain_in_cells(brain),
+        )
+        share = (shares * weights).sum() / weights.sum()
+        return torch.cat([self.lines(line_profiles(images, masks)).mean(dim=0), share.log()[None]])
 
     def forward(self, encoded: Tensor) -> Tensor:
-        return self.network.readout(encoded.flatten(0, 1)).view(len(encoded), -1).mean(dim=1).exp()
+        return ((encoded - self.centre) / self.spread @ self.slopes + self.offset).exp() - self.floor
+
+
+def from_format_1(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The state of a PlaneRegressor that gives the levels of one stored as a line network with one output."""
+    lines = {name.replace("network.", "lines.", 1): tensor for name, tensor in tensors.items()}
+    for name in ("lines.readout.3.weight", "lines.readout.3.bias"):
+        lines[name] = lines[name].repeat_interleave(OUTPUTS, dim=0)
+    return PlaneRegressor.pretrained(size=1).state_dict() | lines | {"floor": torch.zeros(())}
 
 
 class CubeRegressor(Regressor):

@@ -13,7 +13,8 @@ from bidsqc.core.errors import DataError, InputError
 from bidsqc.core.scan import Scan
 from bidsqc.core.settings import MeasurementSettings
 from bidsqc.core.volume import Volume
-from bidsqc.motion.model import LINE_WEIGHTS, StudyModel, shipped_network
+from bidsqc.motion.model import StudyModel
+from bidsqc.motion.networks import LINE_WEIGHTS
 from bidsqc.motion.regressors import PlaneRegressor
 from bidsqc.motion.scale import WEIGHTS_FILE
 
@@ -57,10 +58,9 @@ def test_where_ripples_cannot_show_the_score_is_missing_with_a_reason(moved):
 @pytest.fixture
 def own(tmp_path):
     """Settings with a study's model that gives every scan half of its range of 0.8."""
-    regressor = PlaneRegressor()
-    regressor.start_from(shipped_network(torch.device("cpu")), size=1.0)
-    regressor.network.readout[-1].weight.data.zero_()
-    regressor.network.readout[-1].bias.data.fill_(np.log(0.5))
+    regressor = PlaneRegressor.pretrained(size=1.0)
+    regressor.slopes.data.zero_()
+    regressor.floor.data.fill_(0.5)
     StudyModel(regressor, (1,), mm_per_level=0.8).save(tmp_path)
     return dataclasses.replace(CPU, motion_model=tmp_path)
 
@@ -93,6 +93,6 @@ def test_a_model_that_cannot_be_used_is_refused_with_the_cause(tmp_path):
         path.write_bytes(content)
         with pytest.raises(DataError, match=cause):
             weights(own)
-    save_file({"x": torch.zeros(1)}, path, {"bidsqc": '{"format_version": 2}'})
+    save_file({"x": torch.zeros(1)}, path, {"bidsqc": '{"format_version": 3}'})
     with pytest.raises(DataError, match="newer bidsqc"):
         weights(own)
