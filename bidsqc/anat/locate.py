@@ -11,11 +11,11 @@ from bidsqc.anat.background import Surroundings, survey
 from bidsqc.anat.brain_mask import network_mask, posed_network_mask
 from bidsqc.anat.pose import RIGHT_ANGLES, likely_poses
 from bidsqc.anat.registration import Fit, Registration, standard_positions
-from bidsqc.anat.silhouette import ADULT_RADIUS_MM, Silhouette
 from bidsqc.anat.template import Template
 from bidsqc.core import grids
 from bidsqc.core.errors import DataError, NoBrainFound
 from bidsqc.core.settings import Device
+from bidsqc.core.silhouette import ADULT_RADIUS_MM, Silhouette
 from bidsqc.core.volume import Volume
 
 BRAIN_ML = (100.0, 3000.0)  # what a mask may hold; a slab holds only part of a brain

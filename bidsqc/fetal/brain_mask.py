@@ -11,8 +11,9 @@ from torch.nn import functional
 
 from bidsqc.core.device import torch_device
 from bidsqc.core.errors import NoBrainFound
-from bidsqc.core.grids import bounding_box
+from bidsqc.core.grids import bounding_box, filled_by_slice
 from bidsqc.core.settings import Device
+from bidsqc.core.silhouette import Silhouette
 from bidsqc.core.volume import Volume
 from bidsqc.fetal.networks import MaskNetwork, as_slices, centred, load_fetal_network, resized
 from bidsqc.fetal.stack import section_radius_mm
@@ -38,6 +39,9 @@ LONGEST_MM = 165.0
 FEWEST_SLICES = 3
 # Of the median probability. It is above 0.99 in a fetal brain, and up to 0.96 in a maternal organ.
 LEAST_CONFIDENCE, TWIN_CONFIDENCE = 0.97, 0.985
+# Parts of a child's or an adult's brain reach 0.985. The outline alone cannot refuse them, since a slim
+# mother's abdomen can have that of a head.
+HEAD_IN_AIR_CONFIDENCE = 0.993
 LEAST_COMPACTNESS = 0.5
 LEAST_FILL = 0.33  # of the ellipsoid of its largest section and its slices; lost slices lower it too
 
@@ -57,7 +61,7 @@ def find_brains(image: Volume, device: Device = "cpu") -> list[np.ndarray]:
             continue
         brain, probability = outline_near(image, rough, device)
         least = TWIN_CONFIDENCE if brains else LEAST_CONFIDENCE
-        if why := _implausible(brain, probability, image.spacing, least):
+        if why := _implausible(brain, probability, image, least):
             refusals.append(why)
         elif not any((brain & other).sum() > 0.2 * brain.sum() for other in brains):
             brains.append(brain)
@@ -133,7 +137,7 @@ def outline_near(image: Volume, rough: np.ndarray, device: Device) -> tuple[np.n
         rough = brain
     if brain.any():
         box = bounding_box(brain)
-        brain[box] = ndimage.binary_fill_holes(brain[box], IN_PLANE[..., 1:2])
+        brain[box] = filled_by_slice(brain[box], 2)
     return brain, probability
 
 
@@ -184,8 +188,9 @@ def _largest_body(mask: np.ndarray, step_mm: float, meeting: np.ndarray | None =
     return result
 
 
-def _implausible(brain: np.ndarray, probability: np.ndarray, spacing: np.ndarray, least: float) -> str | None:
+def _implausible(brain: np.ndarray, probability: np.ndarray, image: Volume, least: float) -> str | None:
     """Why a candidate is no fetal brain, if it is none. `least` is the median probability that it needs."""
+    spacing = image.spacing
     if brain.any(axis=(0, 1)).sum() < FEWEST_SLICES:
         return f"fewer than {FEWEST_SLICES} slices hold anything like one"
     millilitres = brain.sum() * spacing.prod() / 1000
@@ -197,7 +202,10 @@ def _implausible(brain: np.ndarray, probability: np.ndarray, spacing: np.ndarray
     ellipsoid = 2 / 3 * brain.sum(axis=(0, 1)).max() * brain[bounding_box(brain)].shape[2]
     if _compactness(brain) < LEAST_COMPACTNESS or brain.sum() < LEAST_FILL * ellipsoid:
         return "the best candidate is too ragged"
-    if np.median(probability[brain]) < least:
+    confidence = np.median(probability[brain])
+    if confidence < HEAD_IN_AIR_CONFIDENCE and Silhouette(image).is_head_in_air():
+        return "the image seems to show a head after birth, which needs `--profile adult`"
+    if confidence < least:
         return "the network is unsure of its best candidate"
     return None
 

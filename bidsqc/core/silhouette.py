@@ -58,6 +58,11 @@ class Silhouette:
             return False
         thick = spacing.max() > THICK * spacing.min()
         cropped = max(spacing * self._image.data.shape) < CROPPED_MM
-        sides = sum(self._tissue.take(end, axis).mean() > COVERED for axis in range(3) for end in (0, -1))
-        head_sized = HEAD_RADII_MM[0] < self.largest_ball[1] < HEAD_RADII_MM[1]
-        return bool(thick or cropped) if sides >= 4 else bool(thick and not head_sized)
+        return bool(thick or cropped) if self._fills_the_view() else bool(thick and not self.is_head_in_air())
+
+    def is_head_in_air(self) -> bool:
+        """Whether the tissue has the size of a child's or an adult's head, with air around it."""
+        return not self._fills_the_view() and HEAD_RADII_MM[0] < self.largest_ball[1] < HEAD_RADII_MM[1]
+
+    def _fills_the_view(self) -> bool:
+        return sum(self._tissue.take(end, axis).mean() > COVERED for axis in range(3) for end in (0, -1)) >= 4
