@@ -1,8 +1,8 @@
 """Verdicts on real scans with faults added: `python -m benchmarks.findings DATA_DIR RESULTS.jsonl`.
 
 Every case is written as a file, and measured and judged as a user's would be. Each result is appended to
-RESULTS.jsonl, so a run that was stopped goes on where it left off. By default the heads are those on which
-no fault was tried while the measures and their grades were set.
+RESULTS.jsonl, so a run that was stopped goes on where it left off. The measures and their grades were set
+on the "tuning" heads and mended on the "mending" ones. The "held-out" heads got no fault before the last run.
 """
 
 import argparse
@@ -37,6 +37,11 @@ from training.artifacts import with_contrast
 # scans all have thick slices.
 SOURCES = {
     "held-out": {
+        "T1w": ("uts_T1w", "aomic_T1w", "lowres_T1w", "fs02_T1w"),
+        "T2w": ("slab_T2w", "colin_T1w as T2w", "ms01_ses-1_T2w"),
+        "FLAIR": ("ms01_ses-1_FLAIR", "seg3d_T1w as FLAIR"),
+    },
+    "mending": {
         "T1w": (
             "ms20_ses-2_T1w",
             "988653_acq-standard_T1w",

@@ -14,9 +14,12 @@ import torchio as tio
 from nibabel.affines import from_matvec
 from scipy import ndimage, special
 
+from benchmarks.motion_scans import jerky_motion, transformed
 from bidsqc.anat.artifacts import simulator as scanner
+from bidsqc.anat.artifacts.scene import THICK
 from bidsqc.core import grids
 from bidsqc.core.volume import Volume
+from training.artifacts import blur, dead_coil, lose_slices, zipper
 
 FLOOR = 0.02  # the noise that the simulator adds last
 
@@ -43,7 +46,7 @@ class Source:
     @property
     def in_plane(self) -> np.ndarray:
         """1 for each axis, but 0 across thick slices."""
-        return (self.image.spacing < 1.8 * self.image.spacing.min()).astype(float)
+        return (self.image.spacing < THICK * self.image.spacing.min()).astype(float)
 
     def edited(self, data: np.ndarray) -> Volume:
         return self.image.with_data(data.astype(np.float32))
@@ -70,7 +73,7 @@ def _scanned(fault: Callable[[scanner.Signal, float], scanner.Signal]) -> Form:
 def _torchio(make: Callable[[Source, float], tio.Transform]) -> Form:
     def form(s: Source, k: float) -> Volume:
         torch.manual_seed(0)
-        return s.edited(make(s, k)(tio.ScalarImage(tensor=s.data[None], affine=s.image.affine)).numpy()[0])
+        return s.edited(transformed(s.image, make(s, k)).data)
 
     return form
 
@@ -79,23 +82,6 @@ def _motion(s: Source, k: float) -> tio.Transform:
     poses = np.array([[1, -0.4, 0.6], [-0.7, 0.8, -1], [0.5, -1, 0.3], [-1, 0.3, 0.8]])
     times = np.array([0.3, 0.44, 0.57, 0.7])
     return tio.Motion(6 * k * poses, 5 * k * poses[::-1].copy(), times, image_interpolation="linear")
-
-
-def _shaken(s: Source, k: float) -> Volume:
-    """The head drifts and jerks between lines of k-space. A shift is a phase ramp."""
-    spectrum = np.fft.fftshift(np.fft.fft2(s.data, axes=(0, 1)), axes=1)
-    kx, ky = (
-        np.fft.fftfreq(s.data.shape[0], s.image.spacing[0]),
-        np.fft.fftfreq(s.data.shape[1], s.image.spacing[1]),
-    )
-    random = np.random.default_rng(2)
-    poses = random.normal(0, 3 * k, (2, 25))[
-        :, np.searchsorted(np.sort(random.random(24)), np.linspace(0, 1, len(ky)))
-    ]
-    ramps = np.exp(-2j * np.pi * (kx[:, None] * poses[0] + np.fft.fftshift(ky) * poses[1])).astype(
-        np.complex64
-    )
-    return s.edited(np.abs(np.fft.ifft2(np.fft.ifftshift(spectrum * ramps[..., None], axes=1), axes=(0, 1))))
 
 
 def _nodding(s: Source, k: float) -> Volume:
@@ -187,6 +173,24 @@ def _ceiling(s: Source, k: float) -> float:
     return float(np.quantile(s.data[s.brain][::7], 1 - 0.35 * k))
 
 
+def _clipped(s: Source, k: float) -> np.ndarray:
+    return np.minimum(s.data, np.float32(_ceiling(s, k)))
+
+
+def _clipped_and_corrected(s: Source, k: float) -> Volume:
+    """Bias correction multiplies the clipped image by a smooth field."""
+    x, y, z = (each / 90 for each in s.signal.positions(s.signal.centre))
+    return s.edited(_clipped(s, k) * np.exp(0.1 * x) * np.exp(-0.2 * y**2) * np.exp(0.1 * z))
+
+
+def _interpolated(s: Source, k: float) -> Volume:
+    """The converter fills a gap from the slices on either side."""
+    lost = s.planes(2, 8, 8 * k)
+    shares = np.linspace(0, 1, lost[2].stop - lost[2].start + 2)[1:-1]
+    before, after = s.data[..., lost[2].start - 1, None], s.data[..., lost[2].stop, None]
+    return _in_planes(s, lost, lambda _: before + shares * (after - before))
+
+
 def _every_other(s: Source, k: float) -> Volume:
     (*whole, planes) = s.planes(2, -15, 30 * k)
     return _in_planes(s, (*whole, slice(planes.start, planes.stop, 2)), lambda each: 0.3 * each)
@@ -206,13 +210,11 @@ FAULTS: dict[str, tuple[str, dict[str, Form]]] = {
         "blurred",
         {
             "scanner": lambda s, k: scanner.reconstruct(
-                scanner.blur(s.signal, 5 * k, np.flatnonzero(s.in_plane)), FLOOR
+                blur(s.signal, 5 * k, np.flatnonzero(s.in_plane)), FLOOR
             ),
             "gaussian": lambda s, k: s.edited(ndimage.gaussian_filter(s.data, 2 * k / s.image.spacing)),
             "truncated": lambda s, k: scanner.reconstruct(
-                scanner.blur(
-                    s.signal, (5 + s.image.spacing[0]) * k, np.flatnonzero(s.in_plane), truncated=True
-                ),
+                blur(s.signal, (5 + s.image.spacing[0]) * k, np.flatnonzero(s.in_plane), truncated=True),
                 FLOOR,
             ),
             "one axis": lambda s, k: s.edited(
@@ -220,7 +222,14 @@ FAULTS: dict[str, tuple[str, dict[str, Form]]] = {
             ),
         },
     ),
-    "motion": ("motion", {"torchio": _torchio(_motion), "shifts": _shaken, "nods": _nodding}),
+    "motion": (
+        "motion",
+        {
+            "torchio": _torchio(_motion),
+            "shifts": lambda s, k: jerky_motion(s.image, 5 * k, np.random.default_rng(2)),
+            "nods": _nodding,
+        },
+    ),
     "ghost": (
         "ghosting",
         {
@@ -244,7 +253,7 @@ FAULTS: dict[str, tuple[str, dict[str, Form]]] = {
     "zipper": (
         "stripes",
         {
-            "scanner": _scanned(lambda signal, k: scanner.zipper(signal, 1, 0.7 * k)),
+            "scanner": _scanned(lambda signal, k: zipper(signal, 1, 0.7 * k)),
             "dashes": _dashes,
             "static": _static,
             "bright": lambda s, k: _in_planes(s, s.planes(0, 25, 2), lambda each: each + 0.8 * k * s.level),
@@ -264,7 +273,7 @@ FAULTS: dict[str, tuple[str, dict[str, Form]]] = {
         "shading",
         {
             "scanner": _scanned(
-                lambda signal, k: scanner.dead_coil(signal, 1 - 0.05**k, signal.surface((1, -1, 0), 10))
+                lambda signal, k: dead_coil(signal, 1 - 0.05**k, signal.surface((1, -1, 0), 10))
             ),
             "one side": lambda s, k: _ramp(s, k, 0, 12),
             "abrupt": lambda s, k: _ramp(s, k, 0, 1.5),
@@ -288,6 +297,11 @@ FAULTS: dict[str, tuple[str, dict[str, Form]]] = {
             "scanner": lambda s, k: scanner.reconstruct(s.signal, FLOOR, _ceiling(s, k) / s.level),
             "8 bits": lambda s, k: s.edited(np.rint(np.clip(s.data * 255 / _ceiling(s, k), 0, 255))),
             "overflow": lambda s, k: s.edited(np.rint(s.data * 4096 / _ceiling(s, k)) % 4096),
+            "then noise": lambda s, k: s.edited(np.abs(_clipped(s, k) + FLOOR * s.level * s.random())),
+            "then resampled": lambda s, k: s.edited(
+                ndimage.uniform_filter(_clipped(s, k), 1 + s.in_plane.astype(int))
+            ),
+            "then corrected": _clipped_and_corrected,
         },
     ),
     "lost slices": (
@@ -295,8 +309,9 @@ FAULTS: dict[str, tuple[str, dict[str, Form]]] = {
         {
             "deleted": lambda s, k: s.edited(np.delete(s.data, s.planes(2, 8, 12 * k)[2], 2)),
             "blank": lambda s, k: _in_planes(s, s.planes(2, 5, 10 * k), np.zeros_like),
-            "scanner": _scanned(lambda signal, k: scanner.lose_slices(signal, 2, 12 * k, 0.2, -25)),
+            "scanner": _scanned(lambda signal, k: lose_slices(signal, 2, 12 * k, 0.2, -25)),
             "every other": _every_other,
+            "interpolated": _interpolated,
         },
     ),
 }

@@ -1,4 +1,4 @@
-"""What is wrong with a structural scan's coverage, geometry, name and storage. Artifacts have a package."""
+"""What is wrong with a structural scan's coverage, geometry, name and storage."""
 
 import numpy as np
 

@@ -5,6 +5,7 @@
 
 Amplitudes are shares of the signal's `level`, the brain's upper quartile. Positions are in grid
 millimetres. The scan's own noise cannot be taken out, so it goes through each fault with the head.
+These are the demo's faults; `training.artifacts` has the others.
 """
 
 from collections.abc import Sequence
@@ -16,8 +17,6 @@ from scipy import fft, ndimage
 
 from bidsqc.core import grids
 from bidsqc.core.volume import Volume
-
-FWHM_PER_SIGMA = 2.355
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,39 +63,32 @@ def reconstruct(signal: Signal, noise: float = 0.0, ceiling: float = np.inf, see
     """The magnitude image, with thermal noise of this SD in each channel, saturating at `ceiling`."""
     values = signal.values
     if noise:
-        values = values + np.float32(noise * signal.level) * _white(values.shape, seed)
+        values = values + np.float32(noise * signal.level) * white_noise(values.shape, seed)
     return Volume(np.minimum(np.abs(values), np.float32(ceiling * signal.level)), signal.affine)
 
 
-def _white(shape: Sequence[int], seed: int) -> np.ndarray:
+def white_noise(shape: Sequence[int], seed: int) -> np.ndarray:
+    """Complex, with an SD of 1 in each channel."""
     return np.random.default_rng(seed).standard_normal((*shape, 2), np.float32).view(np.complex64)[..., 0]
 
 
-def _along(line: np.ndarray, axis: int) -> np.ndarray:
+def along_axis(line: np.ndarray, axis: int) -> np.ndarray:
+    """One value for each plane along an axis, ready to broadcast."""
     return line.reshape([-1 if each == axis else 1 for each in range(3)])
 
 
-def _weighted(signal: Signal, axis: int, weights: np.ndarray) -> Signal:
+def weighted_lines(signal: Signal, axis: int, weights: np.ndarray) -> Signal:
     """Each line of k-space along an axis, times its weight."""
     k_space = fft.fft(signal.values, axis=axis)
-    k_space *= _along(weights.astype(np.complex64), axis)
+    k_space *= along_axis(weights.astype(np.complex64), axis)
     return replace(signal, values=fft.ifft(k_space, axis=axis, overwrite_x=True))
-
-
-def blur(signal: Signal, fwhm_mm: float, axes: Sequence[int] = (0, 1, 2), truncated: bool = False) -> Signal:
-    """The edge of k-space decays, as in a long echo train, or is `truncated`, which also rings."""
-    for axis in axes:
-        k = fft.fftfreq(signal.values.shape[axis], signal.spacing[axis])
-        gaussian = np.exp(-2 * (np.pi * k * fwhm_mm / FWHM_PER_SIGMA) ** 2)
-        signal = _weighted(signal, axis, np.abs(k) < 0.6 / fwhm_mm if truncated else gaussian)
-    return signal
 
 
 def ghost(signal: Signal, axis: int, strength: float, period: float = 2.0) -> Signal:
     """The signal pulsates every `period` lines, which throws copies by 1 / period of the field of view."""
     lines = np.rint(fft.fftfreq(signal.values.shape[axis]) * signal.values.shape[axis])
     depth = strength if period == 2 else 2 * strength  # at half the field of view, two copies coincide
-    return _weighted(signal, axis, 1 + depth * np.cos(2 * np.pi * lines / period))
+    return weighted_lines(signal, axis, 1 + depth * np.cos(2 * np.pi * lines / period))
 
 
 def wrap(signal: Signal, axis: int, kept: float, off_centre_mm: float = 0.0) -> Signal:
@@ -120,14 +112,6 @@ def spike(signal: Signal, amplitude: float, cycles_per_mm: Sequence[float]) -> S
     return replace(signal, values=signal.values + np.float32(amplitude * signal.level) * x * y * z)
 
 
-def zipper(signal: Signal, axis: int, amplitude: float, off_centre_mm: float = 15.0, seed: int = 0) -> Signal:
-    """A radio tone, with a new phase in every line: noise in the planes of one readout frequency."""
-    offsets = signal.positions(signal.centre + off_centre_mm)[axis] / signal.spacing[axis]
-    shape = [1 if each == axis else n for each, n in enumerate(signal.values.shape)]
-    profile = amplitude * signal.level * np.exp(-((offsets / 1.5) ** 2))
-    return replace(signal, values=signal.values + profile.astype(np.float32) * _white(shape, seed))
-
-
 def void(signal: Signal, radius_mm: float, centre: np.ndarray) -> Signal:
     """Metal's field falls with the cube of distance. It dephases voxels, and piles signal up at the rim."""
     x, y, z = signal.positions(centre)
@@ -136,24 +120,3 @@ def void(signal: Signal, radius_mm: float, centre: np.ndarray) -> Signal:
     kept = np.exp(-0.7 * (dipole / distance) ** 8)  # the field's gradient goes with the fourth power
     rim = 0.6 * np.exp(-(((distance - 1.25) / 0.1) ** 2)) * (y > 0)
     return replace(signal, values=signal.values * (kept + rim).astype(np.float32))
-
-
-def dead_coil(signal: Signal, loss: float, element: np.ndarray, reach_mm: float = 60.0) -> Signal:
-    """An element of the array is silent, and with it this share of the signal right beneath it."""
-    x, y, z = (np.exp(-0.5 * (each / reach_mm) ** 2) for each in signal.positions(element))
-    return replace(signal, values=signal.values * (1 - np.float32(loss) * x * y * z))
-
-
-def lose_slices(
-    signal: Signal, axis: int, length_mm: float, gain: float | None, at_mm: float = 12.0
-) -> Signal:
-    """Slices from `at_mm` past the centre are dimmed to `gain` or, with None, left out of the stack."""
-    first = round((signal.centre[axis] + at_mm) / signal.spacing[axis])
-    lost = np.arange(first, first + max(round(length_mm / signal.spacing[axis]), 1))
-    if gain is None:
-        return replace(
-            signal, values=np.delete(signal.values, lost, axis), brain=np.delete(signal.brain, lost, axis)
-        )
-    gains = np.ones(signal.values.shape[axis], np.float32)
-    gains[lost] = gain
-    return replace(signal, values=signal.values * _along(gains, axis))
