@@ -13,6 +13,7 @@ from benchmarks.findings_faults import DISEASES, FAULTS, HARMLESS, Source
 from bidsqc.anat import artifacts
 from bidsqc.anat.artifacts.scene import Scene
 from bidsqc.anat.locate import locate
+from bidsqc.core import grids
 from bidsqc.core.findings import FLAGS, by_cause
 from bidsqc.core.metric import Measurement, regraded
 from bidsqc.core.volume import Volume
@@ -156,6 +157,40 @@ def test_voxels_of_any_size_give_numbers_or_reasons(clean, step):
 def test_clipping_is_its_share(source, examined):
     clipped = np.minimum(source.data, np.quantile(source.data[source.brain], 0.8))
     assert examined(clipped).values["clipped_share"] == pytest.approx(0.2, abs=0.02)
+
+
+@pytest.mark.parametrize("form", ["then noise", "then resampled", "then corrected"])
+def test_clipping_that_was_hidden_afterwards_keeps_much_of_its_share(source, examined, form):
+    assert 0.15 < examined(FAULTS["clipping"][1][form](source, 1.0)).values["clipped_share"] < 0.4
+
+
+@pytest.mark.parametrize("change", ["shading", "stripping"])
+def test_normalised_white_matter_is_no_ceiling(source, examined, change):
+    """As FreeSurfer leaves it: the white matter's core is one value, and little of its rim is brighter."""
+    core = grids.dilate_faces(ndimage.uniform_filter(source.data, 3) > source.level) & source.brain
+    normalised = Source(source.edited(np.where(core, 1.1 * source.level, source.data)), source.brain)
+    assert "clipped" not in examined(HARMLESS[change](normalised)).findings
+
+
+@pytest.mark.parametrize("weights", [(1, 0), (0.5, 0.5)])
+def test_a_repeated_or_interpolated_slice_is_one_lost_slice(source, examined, weights):
+    data, index = source.data.copy(), source.planes(0, 20, 0)[0].start
+    data[index] = weights[0] * data[index - 1] + weights[1] * data[index + 1]
+    measured = examined(data)
+    assert measured.values["lost_slices_mm"] == pytest.approx(source.image.spacing[0])
+    assert "filled in" in measured.findings["lost_slices"].message
+
+
+def test_slices_that_resampling_repeated_are_not_lost(source, examined):
+    assert examined(source.data[np.arange(len(source.data)) // 2 * 2]).values["lost_slices_mm"] == 0
+
+
+def test_a_flat_edge_in_a_part_of_the_head_is_no_gap(source, examined):
+    x, y, _ = source.signal.positions(source.signal.centre)
+    painted = np.where(
+        (y > 10) & (np.abs(x) < 25) & source.brain, 1.5 * source.level - source.data, source.data
+    )
+    assert examined(painted).values["lost_slices_mm"] == 0
 
 
 @pytest.mark.parametrize("axis", range(3))

@@ -60,13 +60,13 @@ def find(anatomy: Anatomy) -> Measurement:
 
 
 def examine(scene: Scene) -> Measurement:
-    interference = [stripes.interference(scene, axis) for axis in range(3)]
+    interference = stripes.interference(scene)
     losses = continuity.losses(scene, [each > stripes.TRACE for each in interference])
     lost = continuity.lost_slices(scene, losses)
     if any(each.dark.any() for each in losses):
         # Dark slices are stripes and holes too, so the other measures see the brain without them.
         scene = continuity.patched(scene, losses)
-        interference = [stripes.interference(scene, axis) for axis in range(3)]
+        interference = stripes.interference(scene)
     measures = (
         (stripes.herringbone, stripes.HERRINGBONE),
         (aliasing.aliasing, aliasing.GHOST, aliasing.WRAP),

@@ -1,17 +1,27 @@
-"""Slices that are blank, dark or missing from the stack."""
+"""Slices that are blank, dark, missing from the stack, or filled in from their neighbours."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import ndimage
 
-from bidsqc.anat.artifacts.scene import BLANK, FAMILY, PLANES, SCALP_MM, SOURCE, TISSUE, Scene, row_quantiles
+from bidsqc.anat.artifacts.scene import (
+    BLANK,
+    FAMILY,
+    PLANES,
+    SCALP_MM,
+    SOURCE,
+    TISSUE,
+    Planes,
+    Scene,
+    row_quantiles,
+)
 from bidsqc.core.findings import Grading
 from bidsqc.core.metric import Measurement, Metric, graded
 
 LOST = Metric(
     "lost_slices_mm",
-    "The joint thickness of the slices through the brain that are blank, dark or missing",
+    "The joint thickness of the slices through the brain that are blank, dark, missing, repeated or interpolated",
     FAMILY,
     SOURCE,
     unit="mm",
@@ -27,6 +37,10 @@ MIN_PIXELS = 150  # of brain in a plane, at about 9 mm² each
 MIN_WAVES = 4
 JUMP = 1.3  # times the change between the neighbouring slices
 PART_OF_A_SLICE = (0.55, 0.85)  # slices go missing whole, so less is the anatomy's own change
+MOST_PIXELS = (0.48, 0.54)  # change more across a gap than beside it; without one, under half do
+TILES, MIN_TILE_PIXELS = 4, 40  # along each side of a plane, and in each tile
+FILLED = 0.1  # of the usual difference between a slice and its neighbours
+MOST_FILLED_RUNS = 2  # resampling makes more
 LONGEST_MM = 24.0  # of a gap that can be told from a longer one
 
 
@@ -35,11 +49,16 @@ class Loss:
     """What is lost at each plane along one axis, in mm."""
 
     dark: np.ndarray
+    filled: np.ndarray  # with a copy of its neighbour, or a blend of both
     missing: np.ndarray  # between a plane and the next
 
     @property
+    def by_plane(self) -> np.ndarray:
+        return self.dark + self.filled + self.missing
+
+    @property
     def total(self) -> float:
-        return float(self.dark.sum() + self.missing.sum())
+        return float(self.by_plane.sum())
 
 
 def losses(scene: Scene, disturbed: list[np.ndarray]) -> list[Loss]:
@@ -48,24 +67,28 @@ def losses(scene: Scene, disturbed: list[np.ndarray]) -> list[Loss]:
     for axis in range(3):
         gains, crossing = _gains(scene, axis), (scene.planes[axis].depth > 0).sum(axis=(1, 2)) > MIN_PIXELS
         if axis != scene.slice_axis and _is_wave(gains[crossing]):
-            found.append(Loss(np.zeros(len(gains)), np.zeros(len(gains))))
+            found.append(Loss(*np.zeros((3, len(gains)))))
             continue
         dark = _darkness(scene, axis, gains) * crossing
-        found.append(Loss(dark * scene.spacing[axis], _gaps(scene, axis, (dark > 0) | disturbed[axis])))
+        filled = _filled(scene.planes[axis], crossing & (gains > DARK[0]))
+        gaps = _gaps(scene, axis, (dark > 0) | filled | disturbed[axis])
+        found.append(Loss(dark * scene.spacing[axis], filled * scene.spacing[axis], gaps))
     return found
 
 
 def lost_slices(scene: Scene, found: list[Loss]) -> Measurement:
     axis = int(np.argmax([each.total for each in found]))
     loss = found[axis]
-    place = scene.place(scene.in_planes(axis, np.array([(loss.dark + loss.missing).argmax()])))
-    if loss.missing.sum() > loss.dark.sum():
+    place = scene.place(scene.in_planes(axis, np.array([loss.by_plane.argmax()])))
+    if loss.missing.sum() > max(loss.dark.sum(), loss.filled.sum()):
         slices = f"about {loss.total:.0f} mm of {PLANES[axis]} slices are missing"
         seen = f"{slices}, so that the anatomy jumps in {place.words}"
     else:
-        count = np.count_nonzero(loss.dark)
+        is_dark = loss.dark.sum() >= loss.filled.sum()
+        count = np.count_nonzero(loss.dark if is_dark else loss.filled)
+        state = "blank or dark" if is_dark else "missing, and filled in from the slices beside"
         slices = f"one {PLANES[axis]} slice is" if count == 1 else f"{count} {PLANES[axis]} slices are"
-        seen = f"{slices} blank or dark ({count * scene.spacing[axis]:.0f} mm), through {place.words}"
+        seen = f"{slices} {state} ({count * scene.spacing[axis]:.0f} mm), through {place.words}"
     return graded(LOST, loss.total, seen, place.world_mm)
 
 
@@ -118,6 +141,18 @@ def _dimmer(plane: np.ndarray, neighbour: np.ndarray) -> bool:
     return bool(tissue.any() and np.mean(plane[tissue] < 0.9 * neighbour[tissue]) > 0.8)
 
 
+def _filled(planes: Planes, judged: np.ndarray) -> np.ndarray:
+    """Which of the `judged` planes repeat the one before, or are the mean of their two neighbours."""
+    filled = np.zeros(len(judged), bool)
+    if not judged[1:-1].any():
+        return filled
+    steps = np.diff(planes.values[:, ::2, ::2], axis=0)
+    for differences in (steps[:-1], np.diff(steps, axis=0)):
+        sizes = np.abs(differences).sum(axis=(1, 2))[judged[1:-1]]
+        filled[1:-1][judged[1:-1]] |= sizes < FILLED * np.median(sizes)
+    return filled & (ndimage.label(filled)[1] <= MOST_FILLED_RUNS)
+
+
 def _gaps(scene: Scene, axis: int, skipped: np.ndarray) -> np.ndarray:
     """After each plane, how many millimetres too far the anatomy has moved on."""
     planes, size = scene.planes[axis], scene.spacing[axis]
@@ -150,5 +185,21 @@ def _gaps(scene: Scene, axis: int, skipped: np.ndarray) -> np.ndarray:
         after = np.array([change(index + 1, min(index + 1 + each, len(values) - 1)) for each in reach])
         usual = (np.maximum.accumulate(before) + np.maximum.accumulate(after)) / 2
         missing = np.interp(steps[index], usual, reach) - 1
-        gaps[index] = missing * size * np.interp(missing, PART_OF_A_SLICE, (0, 1))
+        four = values.take(range(index - 1, index + 3), 0, mode="clip")
+        larger = _larger_all_over(four, near[index] & imaged[index])
+        sureness = np.interp(missing, PART_OF_A_SLICE, (0, 1)) * np.interp(larger, MOST_PIXELS, (0, 1))
+        gaps[index] = missing * size * sureness
     return gaps
+
+
+def _larger_all_over(planes: np.ndarray, judged: np.ndarray) -> float:
+    """Of four planes, the share of pixels that change most between the middle two.
+
+    It is the lower quartile over tiles. A gap is a step in all of them, and a mask's flat edge only in some.
+    """
+    before, across, after = np.abs(np.diff(planes, axis=0))
+    rows, columns = np.nonzero(judged & (before + across + after > 0))
+    tiles = rows * TILES // judged.shape[0] * TILES + columns * TILES // judged.shape[1]
+    counts, larger = np.bincount(tiles), np.bincount(tiles, (2 * across > before + after)[rows, columns])
+    full = counts >= MIN_TILE_PIXELS
+    return float(np.quantile(larger[full] / counts[full], 0.25)) if full.any() else 0.0

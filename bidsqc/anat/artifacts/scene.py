@@ -56,6 +56,11 @@ class Scene:
         return int(self.spacing.argmax()) if self.spacing.max() > THICK * self.spacing.min() else None
 
     @property
+    def viewing_axis(self) -> int:
+        """The axis across a 2D acquisition's own slices, or else across the axial ones."""
+        return 2 if self.slice_axis is None else self.slice_axis
+
+    @property
     def fine_axes(self) -> list[int]:
         return [axis for axis in range(3) if axis != self.slice_axis]
 
@@ -73,9 +78,13 @@ class Scene:
         return grids.resize(self.image.data, self.grid[0])
 
     @functools.cached_property
+    def coarse_brain(self) -> np.ndarray:
+        return grids.resize_mask(self.brain, self.grid[0])
+
+    @functools.cached_property
     def level(self) -> float:
         """The brain's upper quartile: white matter in a T1w scan, and about grey matter in the others."""
-        values = self._coarse[grids.resize_mask(self.brain, self.grid[0])]
+        values = self._coarse[self.coarse_brain]
         return float(np.quantile(values[values > 0], 0.75))
 
     @functools.cached_property
@@ -104,9 +113,8 @@ class Scene:
     @functools.cached_property
     def inner(self) -> np.ndarray:
         """The brain without its rim, and without what has lost its signal."""
-        found = grids.resize_mask(self.brain, self.grid[0])
         lost = grids.dilate(grids.opened(self.small < TISSUE / 2))
-        return (self.depth > 5) & ~grids.dilate_faces(~found) & ~lost
+        return (self.depth > 5) & ~grids.dilate_faces(~self.coarse_brain) & ~lost
 
     @functools.cached_property
     def relative(self) -> np.ndarray:
@@ -138,10 +146,17 @@ class Scene:
         )
         return sums[0] / np.maximum(sums[1], 1e-6), sums[1]
 
-    def box(self, margin_mm: float = 0.0) -> grids.Box:
-        """The image's voxels around the brain."""
-        zoom = self.grid[1] / self.spacing
-        coarse = grids.bounding_box(self.depth > -margin_mm)
+    @functools.cached_property
+    def brain_box(self) -> grids.Box:
+        return self.box_around(self.depth > 0)
+
+    @functools.cached_property
+    def head_box(self) -> grids.Box:
+        return self.box_around(self.depth > -SCALP_MM)
+
+    def box_around(self, region: np.ndarray) -> grids.Box:
+        """The image's voxels around a region of the coarse grid."""
+        coarse, zoom = grids.bounding_box(region), self.grid[1] / self.spacing
         return tuple(slice(round(s.start * z), round(s.stop * z)) for s, z in zip(coarse, zoom, strict=True))
 
     def fine(self, coarse: np.ndarray, box: grids.Box, shape: tuple[int, ...]) -> np.ndarray:
@@ -154,7 +169,7 @@ class Scene:
 
     def across(self, axis: int) -> grids.Box:
         """The head, and the whole field of view along an axis."""
-        return tuple(slice(None) if each == axis else s for each, s in enumerate(self.box(SCALP_MM)))
+        return tuple(slice(None) if each == axis else s for each, s in enumerate(self.head_box))
 
     @functools.cached_property
     def planes(self) -> list[Planes]:
@@ -185,14 +200,17 @@ class Scene:
 
     def slices(self, axis: int, count: int, *coarse: np.ndarray) -> list[np.ndarray]:
         """At most `count` even slices of the brain at full resolution, and of each coarse array to match."""
-        box = self.box()
-        values = self.image.data[box]
-        rows = np.unique(np.linspace(0, values.shape[axis], count + 2)[1:-1].astype(int))
-        for each in range(3):
-            index = box[each].start + (rows if each == axis else np.arange(values.shape[each]))
-            coarse = tuple(array.take(self._coarse_index(index + 0.5, each), each) for array in coarse)
-        sliced = np.moveaxis(values, axis, 0)[rows] / np.float32(self.level)
-        return [sliced, *(np.moveaxis(array, axis, 0) for array in coarse)]
+        box = self.brain_box
+        values = np.moveaxis(self.image.data[box], axis, 0)
+        rows = np.unique(np.linspace(0, len(values), count + 2)[1:-1].astype(int))
+        first, second = (each for each in range(3) if each != axis)
+        chosen = self._coarse_index(box[axis].start + rows + 0.5, axis)
+        down, along = (
+            self._coarse_index(box[each].start + np.arange(length) + 0.5, each)
+            for each, length in zip((first, second), values.shape[1:], strict=True)
+        )
+        matching = (np.moveaxis(array, axis, 0)[chosen].take(along, 2).take(down, 1) for array in coarse)
+        return [np.divide(values[rows], np.float32(self.level), order="C"), *matching]
 
     def _coarse_index(self, voxels: np.ndarray, axis: int) -> np.ndarray:
         return (voxels * self.spacing[axis] / self.grid[1][axis]).astype(int)

@@ -26,7 +26,7 @@ SHADING = Metric(
     FAMILY,
     SOURCE,
     better="lower",
-    note="The usual rise from the centre to the scalp is taken out first.",
+    note="It is relative to the rest of that layer. The usual rise from the centre to the scalp is taken out.",
     grading=Grading("shading", clean=0.36, mild=0.48, moderate=0.54, severe=0.61),
 )
 
@@ -72,6 +72,7 @@ def signal_loss(scene: Scene) -> Measurement:
 
 
 def _opened(mask: np.ndarray) -> np.ndarray:
+    """A gentler `grids.opened`: eroded by 6 neighbours only, so that a small round hole is kept."""
     return grids.dilate(~grids.dilate_faces(~mask)) & mask
 
 
@@ -171,11 +172,7 @@ def _air(scene: Scene) -> float:
 
 def _csf(scene: Scene, ventricles: np.ndarray) -> float:
     """The intensity of the darkest fluid there, on a grid fine enough for narrow ventricles."""
-    zoom = scene.grid[1] / scene.spacing
-    box = tuple(
-        slice(int(s.start * z), int(s.stop * z))
-        for s, z in zip(grids.bounding_box(ventricles), zoom, strict=True)
-    )
+    box = scene.box_around(ventricles)
     values = scene.image.data[box]
     values = grids.resize(values, grids.coarse_grid(values.shape, scene.spacing, 2.0)[0])
     return float(np.quantile(values[scene.fine(ventricles, box, values.shape)], 0.01)) / scene.level

@@ -26,7 +26,7 @@ ZIPPER = Metric(
     grading=Grading("stripes", clean=0.05, mild=0.11, moderate=0.15, severe=0.2),
 )
 
-SLICES = 16
+SLICES, ZIPPER_SLICES = 16, 24
 WIDE_MM, WIDEST_MM = 21.0, 45.0
 WIDE_ANATOMY = 0.18  # the amplitude that ventricles and white matter can have between those periods
 PEAK_BINS = 7
@@ -62,13 +62,13 @@ def _waves(scene: Scene, axis: int, count: int) -> tuple[float, float]:
     # By Parseval's theorem, this sums to the image's variance: half the squared amplitude of a wave.
     power = (spectra.real**2 + spectra.imag**2).sum(axis=0) / (np.prod(shape) * np.square(window).sum())
     # A straight edge, such as the midline, is a ridge. A peak falls away along both axes.
-    sizes = ((PEAK_BINS, 1), (1, PEAK_BINS))
-    ground = np.maximum(
-        *(ndimage.median_filter(power, np.multiply(size, 2) - 1, mode="wrap") for size in sizes)
-    )
+    shifts = range(1 - PEAK_BINS, PEAK_BINS)
+    lines = np.array([[np.roll(power, shift, each) for shift in shifts] for each in (0, 1)], np.float32)
+    over_medians = ((lines < power / PEAK_OVER_GROUND).sum(axis=1, dtype=np.int8) >= PEAK_BINS).all(axis=0)
     k = np.hypot(*np.ix_(*map(fft.fftfreq, shape, pixel)))
-    peaks = (power > PEAK_OVER_GROUND * ground) & (k > 1 / WIDEST_MM)
-    excess = (power - ground) * ndimage.maximum_filter(peaks, 3, mode="wrap") * (k > 0.5 / WIDEST_MM)
+    peaks = ndimage.maximum_filter(over_medians & (k > 1 / WIDEST_MM), 3, mode="wrap") & (k > 0.5 / WIDEST_MM)
+    excess = np.zeros(power.shape)
+    excess[peaks] = power[peaks] - np.median(lines[:, :, peaks], axis=1).max(axis=0)
     wide = k < 1 / WIDE_MM
     excess[wide] *= max(1 - WIDE_ANATOMY**2 / max(2 * excess[wide].sum(), 1e-9), 0)
     if excess.sum() <= 0:
@@ -85,11 +85,24 @@ def zipper_line(scene: Scene, profiles: list[np.ndarray]) -> Measurement:
     return graded(ZIPPER, amplitude, f"{seen} at {amplitude:.0%} of the brain's intensity", place.world_mm)
 
 
-def interference(scene: Scene, axis: int) -> np.ndarray:
-    """How much rougher or brighter each plane is than those around it, all the way across the head."""
+def interference(scene: Scene) -> list[np.ndarray]:
+    """Along each axis, how much rougher or brighter each plane is than those around it, across the head."""
+    weights = scene.inner / np.maximum(scene.gain, 1)
+    sections = [scene.slices(normal, ZIPPER_SLICES, weights) for normal in range(3)]
+    found = []
+    for axis in range(3):
+        others = [along for along in scene.fine_axes if along != axis]
+        rough = np.max(
+            [_roughness(scene, axis, along, *sections[3 - axis - along]) for along in others], axis=0
+        )
+        found.append(_standing_out(scene, axis, rough))
+    return found
+
+
+def _standing_out(scene: Scene, axis: int, rough: np.ndarray) -> np.ndarray:
+    """Each plane's excess of roughness or of brightness, whichever is larger."""
     planes, size = scene.planes[axis], scene.spacing[axis]
     reach = 2 * int(ZIPPER_REACH_MM / size) + 1
-    rough = np.max([_roughness(scene, axis, along) for along in scene.fine_axes if along != axis], axis=0)
     crossing = planes.inner.sum(axis=(1, 2)) * 9 > MIN_PLANE_MM2
     usual = rough.copy()
     usual[crossing] = ndimage.median_filter(rough[crossing], reach, mode="nearest")
@@ -109,19 +122,18 @@ def interference(scene: Scene, axis: int) -> np.ndarray:
     return np.maximum(excess, bright) * crossing
 
 
-def _roughness(scene: Scene, axis: int, along: int) -> np.ndarray:
-    """For each plane across `axis`, the SD that its brain's steps from voxel to voxel `along` stand for."""
-    other = 3 - axis - along
-    values, weights = scene.slices(other, 24, scene.inner / np.maximum(scene.gain, 1))
+def _roughness(scene: Scene, axis: int, along: int, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """For each plane across `axis`, the SD that its brain's steps from voxel to voxel `along` stand for.
+
+    `values` and `weights` are slices that contain both axes.
+    """
     if axis > along:
         values, weights = values.swapaxes(1, 2), weights.swapaxes(1, 2)
     step = max(round(1.5 / scene.spacing[along]), 1)
-    best = np.zeros(values.shape[1])
+    best, counts = np.zeros(values.shape[1]), np.maximum((weights > 0).sum(axis=(0, 2)), 200)
     for gap in {1, step}:
-        steps = np.abs(values[..., gap:] - values[..., :-gap]) * weights[..., gap:]
-        best = np.maximum(
-            best, steps.sum(axis=(0, 2)) / np.maximum(np.count_nonzero(weights, axis=(0, 2)), 200)
-        )
+        steps = np.abs(values[..., gap:] - values[..., :-gap])
+        best = np.maximum(best, np.einsum("ijk,ijk->j", steps, weights[..., gap:]) / counts)
     profile = np.zeros(scene.image.data.shape[axis])
-    profile[scene.box()[axis]] = best / 1.128  # the mean size of a difference of two unit Gaussians
+    profile[scene.brain_box[axis]] = best / 1.128  # the mean size of a difference of two unit Gaussians
     return profile

@@ -15,7 +15,8 @@ NOISE = Metric(
     SOURCE,
     better="lower",
     note="It is read in the smoothest parts of the brain, so it needs no air. Voxels under 1 mm³ are allowed "
-    "more noise: it is multiplied by the sixth root of their volume.",
+    "more noise: it is multiplied by the sixth root of their volume. Noise that was smoothed over more than "
+    "1.6 mm counts only in part.",
     grading=Grading("noisy", clean=0.065, mild=0.09, moderate=0.108, severe=0.13),
 )
 BLUR = Metric(
@@ -28,7 +29,7 @@ BLUR = Metric(
     note="A Gaussian's full width at half maximum. The anatomy's own soft edges give 1 to 2 mm. "
     "It is the root mean square over the axes, without the one across thick slices, so a scan that was "
     "resampled from thicker slices is not held to be blurred.",
-    grading=Grading("blurred", clean=1.95, mild=2.4, moderate=2.75, severe=3.1),
+    grading=Grading("blurred", clean=1.4, mild=2.4, moderate=2.75, severe=3.1),
 )
 
 SLICES = 20
@@ -49,9 +50,8 @@ VOXEL_EDGE = 1.6  # the width, in voxels, of an edge in a sharp scan
 
 
 def noise(scene: Scene) -> Measurement:
-    axis = 2 if scene.slice_axis is None else scene.slice_axis
-    values, inner, gain = scene.slices(axis, SLICES, scene.inner, scene.gain)
-    pixel = float(np.delete(scene.spacing, axis).max())
+    values, inner, gain = scene.slices(scene.viewing_axis, SLICES, scene.inner, scene.gain)
+    pixel = float(np.delete(scene.spacing, scene.viewing_axis).max())
     # Interpolation makes neighbours share their noise, so it is also read between voxels further apart.
     steps = {1, max(round(1.6 / pixel), 1)}
     deviation = max(_deviation(values, gain * inner, step, max(round(PATCH_MM / pixel), 5)) for step in steps)
