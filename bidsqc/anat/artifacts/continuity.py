@@ -21,7 +21,7 @@ from bidsqc.core.metric import Measurement, Metric, graded
 
 LOST = Metric(
     "lost_slices_mm",
-    "The joint thickness of the slices through the brain that are blank, dark, missing, repeated or interpolated",
+    "The joint thickness of the slices through the brain that are blank, dark, missing or filled in",
     FAMILY,
     SOURCE,
     unit="mm",

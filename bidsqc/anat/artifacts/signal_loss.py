@@ -26,7 +26,7 @@ SHADING = Metric(
     FAMILY,
     SOURCE,
     better="lower",
-    note="It is relative to the rest of that layer. The usual rise from the centre to the scalp is taken out.",
+    note="It is relative to the rest of that layer, without the usual rise from the centre to the scalp.",
     grading=Grading("shading", clean=0.36, mild=0.48, moderate=0.54, severe=0.61),
 )
 
