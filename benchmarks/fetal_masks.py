@@ -39,7 +39,7 @@ def agreement(name: str, reference: Stack) -> None:
 
 def beside_the_head(stack: Stack) -> Volume:
     """The largest part of the field of view that lies to one side of the head."""
-    tidy, parts = stack.tidied(), []
+    tidy, parts = stack.tidy, []
     image = tidy.image
     for axis, side in enumerate(tidy.box[:2]):
         margin = round(HEAD_MARGIN_MM / image.spacing[axis])

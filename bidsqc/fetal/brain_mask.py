@@ -16,7 +16,7 @@ from bidsqc.core.settings import Device
 from bidsqc.core.silhouette import Silhouette
 from bidsqc.core.volume import Volume
 from bidsqc.fetal.networks import MaskNetwork, as_slices, centred, load_fetal_network, resized
-from bidsqc.fetal.stack import section_radius_mm
+from bidsqc.fetal.slices import section_radius_mm
 
 SCOUT_PIXEL_MM, SCOUT_STEP_MM = 2.0, 6.0
 SCOUT_PIXELS = 600_000  # the first look skips more slices to stay under this

@@ -22,30 +22,30 @@ BANDS_MM = (0.8, 1.6, 3.2, 6.4)  # Gaussian widths; a band of detail lies betwee
 FLOOR = 1e-3  # of the usual signal, under logarithms
 
 
-def describe(stack: Stack, native: BrainSlices) -> np.ndarray:
-    """(slice, descriptor), for the slices in `native`. Reversing the stack reverses the rows.
+def describe(stack: Stack) -> np.ndarray:
+    """(slice, descriptor), for `stack.slices`. Reversing the stack reverses the rows.
 
     The first four columns hold for the whole stack: its cut, shading, noise and sharpness.
     """
-    slices = BrainSlices(_resampled(stack))
+    slices = _resampled(stack)
     pyramid = [slices.images, *(slices.smoothed(slices.images, width) for width in BANDS_MM)]
     whole = attempt(["shading"], lambda: [faults.shading(slices)])
     whole |= attempt(["noise"], lambda: [faults.relative_noise(slices)])
     whole |= attempt(["sharpness"], lambda: [faults.sharpness(slices)])
     columns = [
-        faults.fov_cut(stack, native),
+        faults.fov_cut(stack),
         *(whole.values.get(name, 0) for name in ("shading", "noise", "sharpness")),
         np.log(stack.image.spacing[2] / slices.radius_mm),
         np.log(stack.image.spacing[2]),
-        native.weights,
-        native.loss,
+        stack.slices.weights,
+        stack.slices.loss,
         *_detail(slices, pyramid),
         *_fit(slices, pyramid),
     ]
     return np.column_stack(np.broadcast_arrays(*columns)).astype(np.float32)
 
 
-def _resampled(stack: Stack) -> Stack:
+def _resampled(stack: Stack) -> BrainSlices:
     """The head alone, with pixels of PIXEL_MM."""
     spacing = stack.image.spacing
     box = bounding_box(stack.brain, np.r_[np.ceil(MARGIN_MM / spacing[:2]), 0])
@@ -55,7 +55,7 @@ def _resampled(stack: Stack) -> Stack:
     )
     # Relative to each slice's own maximum, so that a slice with a pixel or two of brain keeps them.
     kept = brain > 0.5 * brain.max(axis=(0, 1))
-    return Stack(Volume(image, np.diag([PIXEL_MM, PIXEL_MM, spacing[2], 1])), kept)
+    return BrainSlices(Volume(image, np.diag([PIXEL_MM, PIXEL_MM, spacing[2], 1])), kept)
 
 
 def _detail(slices: BrainSlices, pyramid: list[np.ndarray]) -> Iterator[np.ndarray]:

@@ -62,12 +62,11 @@ METRICS = (
 
 def measure_faults(stack: Stack) -> Measurement:
     """METRICS, with the numbers of the `dark_slices` as a detail."""
-    tidy = stack.tidied()
-    slices = BrainSlices(tidy)
+    slices = stack.tidy.slices
     return (
         Measurement(
-            {"slice_dropout": slices.share(slices.loss), "fov_cut": fov_cut(tidy, slices)},
-            details={"dark_slices": stack.slice_numbers(tidy, slices.damaged(slices.loss))},
+            {"slice_dropout": slices.share(slices.loss), "fov_cut": fov_cut(stack.tidy)},
+            details={"dark_slices": stack.slice_numbers(slices.damaged(slices.loss))},
         )
         | attempt(["slice_displacement"], lambda: [displacement(slices)])
         | attempt(["edge_sharpness"], lambda: [sharpness(slices)])
@@ -76,14 +75,14 @@ def measure_faults(stack: Stack) -> Measurement:
     )
 
 
-def fov_cut(stack: Stack, slices: BrainSlices) -> float:
+def fov_cut(stack: Stack) -> float:
     """The largest section at which the field of view or a blank plane ends the brain, over its widest."""
-    shares = [0.0]
+    shares, blank = [0.0], BLANK * stack.slices.usual
     for axis, side in enumerate(stack.box):
         image, brain = (np.moveaxis(each, axis, 0) for each in (stack.image.data, stack.brain))
         sections = brain.sum(axis=(1, 2))
         for end, beyond in ((side.start, side.start - 1), (side.stop - 1, side.stop)):
-            if not 0 <= beyond < len(brain) or image[beyond][brain[end]].mean() < BLANK * slices.usual:
+            if not 0 <= beyond < len(brain) or image[beyond][brain[end]].mean() < blank:
                 shares.append(sections[end] / sections.max())
     return float(max(shares))
 

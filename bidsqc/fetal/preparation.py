@@ -57,7 +57,7 @@ def _check_size(brain: np.ndarray, spacing: np.ndarray) -> None:
 
 def _compared(stack: Stack, device: Device) -> Stack:
     """A stack with a given mask, and what the network makes of that mask. The mask itself stays as it is."""
-    tidy = stack.tidied()
+    tidy = stack.tidy
     near, _ = outline_near(tidy.image, tidy.brain, device)
     if not _agree(tidy.brain, near):
         return replace(stack, mask_doubt=_doubt(tidy, near, device))

@@ -7,7 +7,6 @@ import numpy as np
 from bidsqc.core.findings import Grading
 from bidsqc.core.metric import Measurement, Metric
 from bidsqc.core.settings import Device
-from bidsqc.fetal.slices import BrainSlices
 from bidsqc.fetal.stack import Stack
 
 _score = partial(
@@ -37,10 +36,9 @@ def score_slices(stack: Stack, device: Device) -> Measurement:
     from bidsqc.fetal.descriptors import describe  # these load PyTorch, which the group level does without
     from bidsqc.fetal.networks import predict_damage
 
-    tidy = stack.tidied()
-    slices = BrainSlices(tidy)
+    slices = stack.tidy.slices
     if slices.usual:
-        of_slices, severity = predict_damage(describe(tidy, slices), device)
+        of_slices, severity = predict_damage(describe(stack.tidy), device)
     else:  # the descriptors are relative to the brain's signal, and there is none
         of_slices, severity = np.zeros((2, len(slices.loss))), 1.0
     displaced, blurred = of_slices * (1 - slices.loss)  # a dark slice counts as dark alone
@@ -56,5 +54,5 @@ def score_slices(stack: Stack, device: Device) -> Measurement:
         "bad_slices": np.maximum(moved, slices.loss),
     }
     return Measurement(
-        values, details={key: stack.slice_numbers(tidy, slices.damaged(each)) for key, each in damage.items()}
+        values, details={key: stack.slice_numbers(slices.damaged(each)) for key, each in damage.items()}
     )

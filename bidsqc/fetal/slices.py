@@ -7,9 +7,10 @@ from scipy import fft, ndimage
 
 from bidsqc.core.errors import Undefined
 from bidsqc.core.grids import bounding_box
-from bidsqc.fetal.stack import CAP, Stack, section_radius_mm
+from bidsqc.core.volume import Volume
 
 MARGIN_MM = 12.0
+CAP = 0.15  # of the largest section; smaller slices are part skull, and masks differ most there
 FULL_WEIGHT = 0.6  # a slice counts in full from this share of the largest section, and not at all at CAP
 LARGE_SLICE = 0.5  # anatomy changes too fast between smaller ones to compare them
 CORE_MM = 3.5  # the Gaussian width over which a mask's rim fades out, and over which signal is compared
@@ -26,21 +27,21 @@ class BrainSlices:
     Nothing here leans on the mask's exact outline: `cores` fades out inside it and `heads` beyond it.
     """
 
-    def __init__(self, stack: Stack) -> None:
-        self.spacing = stack.image.spacing
-        box = bounding_box(stack.brain, np.r_[np.ceil(MARGIN_MM / self.spacing[:2]), 0])
-        masks = np.moveaxis(stack.brain[box], 2, 0)
+    def __init__(self, image: Volume, brain: np.ndarray) -> None:
+        self.spacing = image.spacing
+        box = bounding_box(brain, np.r_[np.ceil(MARGIN_MM / self.spacing[:2]), 0])
+        masks = np.moveaxis(brain[box], 2, 0)
         # An automatic mask skips a blank slice. The nearest slice's mask tells where its brain was.
         skipped = ~masks.any(axis=(1, 2))
         self.masks = masks[ndimage.distance_transform_edt(skipped, return_indices=True)[1][0]]
         self.areas = self.masks.sum(axis=(1, 2))  # in pixels
-        self.radius_mm = section_radius_mm(stack.brain[box], self.spacing)
+        self.radius_mm = section_radius_mm(brain[box], self.spacing)
         self.weights = ramp(self.areas / self.areas.max(), CAP, FULL_WEIGHT)
         self._faded = self.smoothed(self.masks, CORE_MM)
         self.cores = self.masks * (self._faded / self._faded.max(axis=(1, 2), keepdims=True)) ** 4
         self.heads = np.minimum(4 * self._faded, 1)
 
-        images = np.moveaxis(stack.image.data[box], 2, 0).astype(np.float64, order="C")
+        images = np.moveaxis(image.data[box], 2, 0).astype(np.float64, order="C")
         self.usual = self._usual(self.means(images))  # in the scanner's units
         self.images = (images / self.usual if self.usual else 0 * images).astype(np.float32)
 
@@ -104,6 +105,11 @@ class BrainSlices:
         correlations[:, np.hypot(lags[0][:, None], lags[1]) > FARTHEST_SHIFT_MM] = -1
         shifts = np.array([_peak(each, lags) for each in correlations]).reshape(-1, 2)
         return shifts, correlations.max(axis=(1, 2))
+
+
+def section_radius_mm(brain: np.ndarray, spacing: np.ndarray) -> float:
+    """The radius of a disc as large as the mask's largest section. Slices lie along the last axis."""
+    return float(np.sqrt(brain.sum(axis=(0, 1)).max() * spacing[:2].prod() / np.pi))
 
 
 def ramp(values: np.ndarray, start: float, end: float) -> np.ndarray:

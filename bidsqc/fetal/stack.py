@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -11,11 +12,11 @@ from scipy import ndimage
 from bidsqc.core.grids import bounding_box
 from bidsqc.core.scan import Scan
 from bidsqc.core.volume import Volume
+from bidsqc.fetal.slices import CAP, BrainSlices
 
 CLEARLY_THICKER = 1.5
 SAME_SIZE = 0.01
 SPECK = 0.01  # of the mask's largest part
-CAP = 0.15  # of its largest section; smaller end slices are part skull, and masks differ most there
 
 # The network sees no brain under a given mask; sees it partly elsewhere; or found two brains itself.
 MaskDoubt = Literal["unseen", "disputed", "twins"]
@@ -35,12 +36,13 @@ class Stack:
     def brain_mask(self) -> Volume:
         return self.image.with_data(self.brain)
 
-    @property
+    @cached_property
     def box(self) -> tuple[slice, ...]:
         """The tightest box around the brain."""
         return bounding_box(self.brain)
 
-    def tidied(self) -> "Stack":
+    @cached_property
+    def tidy(self) -> "Stack":
         """What faults are measured on: upright, and without the mask's specks, caps or style of outline."""
         brain = turned_upright(
             self.image.with_data(self.brain if self.redrawn is None else self.redrawn)
@@ -50,19 +52,18 @@ class Stack:
         sizes = np.bincount(parts.ravel())
         brain[box] &= (sizes >= SPECK * sizes[1:].max())[parts]
         areas = brain.sum(axis=(0, 1))
-        first, last = np.flatnonzero(areas >= CAP * areas.max())[[0, -1]]
-        brain[..., :first] = brain[..., last + 1 :] = False
+        # Between the ends too: a scrap of outline in a ruined slice would make that slice count for nothing.
+        brain[..., areas < CAP * areas.max()] = False
         return Stack(turned_upright(self.image), brain)
 
-    def slice_numbers(self, tidy: "Stack", positions: np.ndarray) -> list[int]:
-        """The numbers as stored, from 0, of slices that are counted from the first with brain in `tidy`."""
+    @cached_property
+    def slices(self) -> BrainSlices:
+        return BrainSlices(self.image, self.brain)
+
+    def slice_numbers(self, positions: np.ndarray) -> list[int]:
+        """The numbers as stored, from 0, of the slices at these positions in `tidy.slices`."""
         stored = np.arange(self.brain.shape[2])[:: int(io_orientation(self.image.affine)[2, 1])]
-        return sorted(stored[tidy.box[2]][positions].tolist())
-
-
-def section_radius_mm(brain: np.ndarray, spacing: np.ndarray) -> float:
-    """The radius of a disc as large as the mask's largest section. Slices lie along the last axis."""
-    return float(np.sqrt(brain.sum(axis=(0, 1)).max() * spacing[:2].prod() / np.pi))
+        return sorted(stored[self.tidy.box[2]][positions].tolist())
 
 
 def slice_axis(image: Volume, encoding_direction: object = None) -> int:

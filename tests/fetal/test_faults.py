@@ -6,6 +6,7 @@ from scipy import ndimage
 
 from bidsqc.fetal.faults import METRICS, measure_faults
 from bidsqc.fetal.findings import stack_findings
+from bidsqc.fetal.stack import Stack
 from tests.fetal.phantoms import SPACING, ball, blanked, displaced, every_third, grid, head, stack_of
 
 
@@ -20,8 +21,10 @@ def test_dropout_is_the_share_of_blank_slices_even_where_the_mask_skips_them():
     assert measure_faults(cylinder()).values["slice_dropout"] == 0
     assert measure_faults(stack).values["slice_dropout"] == pytest.approx(3 / 12)
     assert measure_faults(stack).details["dark_slices"] == [2, 5, 8]
-    stack.brain[..., [2, 5, 8]] = False
-    assert measure_faults(stack).values["slice_dropout"] == pytest.approx(3 / 12)
+    skipping = stack.brain.copy()
+    skipping[..., [2, 5, 8]] = False
+    skipping[40:46, 40:46, 5] = True  # a scrap of outline
+    assert measure_faults(Stack(stack.image, skipping)).values["slice_dropout"] == pytest.approx(3 / 12)
 
 
 def test_a_dark_mass_or_shading_across_the_slices_is_no_dropout():
@@ -72,7 +75,7 @@ def test_noise_has_no_sharpness():
 
 
 def test_shading_is_the_spread_of_a_known_field():
-    brain = ball().tidied().brain
+    brain = ball().tidy.brain
     field = grid(brain.shape)[1] / 60
     assert measure_faults(stack_of(np.exp(field), brain)).values["shading"] == pytest.approx(
         field[brain].std(), rel=1e-4

@@ -9,7 +9,7 @@ from bidsqc.core.volume import Volume
 from bidsqc.fetal.preparation import prepare
 from bidsqc.io.nifti import read_image
 from tests.fetal.phantoms import SCAN, blanked, dice, displaced, head, stack_of, stored_as
-from training.fetal.corpus import read_stack
+from training.fetal.corpus import read_scan, read_stack
 
 METHOD = MeasurementSettings(device="cpu")
 
@@ -58,6 +58,12 @@ def test_an_adult_head_holds_no_fetal_brain():
         automatic(read_image(SHIPPED / "demo/sub-myconnectome_T1w.nii.gz").volume)
 
 
+def test_a_small_childs_t2w_scan_holds_no_fetal_brain(reference_data):
+    adult = read_scan(reference_data, "sub-clinical_T2w")
+    with pytest.raises(NoBrainFound, match="after birth"):
+        automatic(Volume(adult.data, adult.affine @ np.diag([0.76, 0.76, 0.76, 1])))
+
+
 def test_a_given_mask_is_kept_as_it_is():
     stack = with_mask(head(), head().brain)
     assert np.array_equal(stack.brain, head().brain)
@@ -96,8 +102,8 @@ def test_only_the_rim_of_a_loose_mask_is_redrawn_for_the_faults(found):
     stack = with_mask(head(), loose)
     assert stack.mask_doubt is None
     assert np.array_equal(stack.brain, loose)
-    assert not stack.tidied().brain[35:45, 35:45, 9:15].any()
-    assert dice(stack.tidied().brain[52:], found[52:]) > 0.98 > dice(loose[52:], found[52:])
+    assert not stack.tidy.brain[35:45, 35:45, 9:15].any()
+    assert dice(stack.tidy.brain[52:], found[52:]) > 0.98 > dice(loose[52:], found[52:])
 
 
 def test_a_ruined_stack_with_a_mask_is_kept():

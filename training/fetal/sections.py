@@ -12,7 +12,7 @@ import torch
 from scipy.spatial.transform import Rotation
 
 from bidsqc.fetal.networks import MaskNetwork, as_slices, resized
-from bidsqc.fetal.stack import section_radius_mm
+from bidsqc.fetal.slices import section_radius_mm
 from training.fetal.corpus import MARGIN_MM, Source, unpack
 from training.fetal.heads import Brain
 from training.fetal.simulate import cut_slices

@@ -10,7 +10,8 @@ from scipy.spatial.transform import Rotation
 
 from bidsqc.core.grids import bounding_box
 from bidsqc.core.volume import Volume
-from bidsqc.fetal.stack import Stack, section_radius_mm
+from bidsqc.fetal.slices import section_radius_mm
+from bidsqc.fetal.stack import Stack
 from training.fetal.heads import Brain
 from training.fetal.simulate import FAULTS, Damage, Protocol, Simulated, simulate
 

@@ -9,7 +9,6 @@ import torch
 
 from bidsqc.core.progress import Progress
 from bidsqc.fetal.descriptors import describe
-from bidsqc.fetal.slices import BrainSlices
 from training.fetal.corpus import unpack
 from training.fetal.heads import Brain
 from training.fetal.stacks import examples
@@ -27,11 +26,10 @@ def simulated_round(corpus: Path, seed: int) -> list[dict]:
                 origin = source.as_stack() if kind == "still" else Brain(source)
                 for _ in range(heads):
                     for each in examples(origin, STACKS_PER_HEAD, rng):
-                        stack = each.stack.tidied()
-                        slices = BrainSlices(stack)
+                        stack = each.stack.tidy
                         row = {
                             "validation": kind == "validation",
-                            "descriptors": torch.from_numpy(describe(stack, slices)),
+                            "descriptors": torch.from_numpy(describe(stack)),
                             "damage": torch.tensor(each.slice_damage[stack.box[2]], dtype=torch.float32),
                             "severity": each.severity,
                         }
