@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bidsqc.anat.formulas import MAD_PER_SD
+from bidsqc.anat.formulas import mad
 from bidsqc.core.metric import Measurement, attempt
 from bidsqc.core.pipeline import Loaded, StepResult
 from bidsqc.core.resources import one_blas_thread
@@ -19,7 +19,7 @@ DUMMY_WINDOW = 50  # volumes
 DUMMY_SDS = 3.5
 DUMMY_EXCESS = 0.01  # of the signal
 REFERENCE_CHOICES = 5
-LEAST_DROPOUT = (0.1, 0.1)
+LEAST_DROPOUT = (0.1, 0.1)  # of the signal, in a large slice and in a small one
 JERK_MM = 0.5  # fMRIPrep's threshold for a motion outlier
 JUMP_DVARS = 2.5  # standardised
 USUAL_VOXEL_MM, USUAL_REPETITION_S, USUAL_ECHO_S = 3.0, 2.0, 0.03
@@ -44,6 +44,10 @@ class Bold(measured.MeasuredRun):
         return self.moved | self.realigned.damaged | self.spiked
 
     @property
+    def uncensored_count(self) -> int:
+        return int((~self.censored[self.dummies :]).sum())
+
+    @property
     def spiked(self) -> np.ndarray:
         """Also the volumes that leap away from both neighbours, with no movement or dropout to explain it."""
         steps = np.pad(self.statistics.std_dvars, 1, constant_values=np.nan)
@@ -57,8 +61,7 @@ class Bold(measured.MeasuredRun):
 def count_dummies(levels: np.ndarray) -> int:
     """How many volumes at the start are clearly brighter than the steady state, from each one's level."""
     median = np.median(levels)
-    spread = np.median(np.abs(levels - median)) / MAD_PER_SD
-    bright = levels - median > max(DUMMY_SDS * spread, DUMMY_EXCESS * abs(median))
+    bright = levels - median > max(DUMMY_SDS * mad(levels), DUMMY_EXCESS * abs(median))
     return min(int(bright.argmin()), len(levels) - MIN_BOLD_VOLUMES)
 
 
@@ -98,7 +101,7 @@ def prepare_bold(
         realigned=realigned,
         dummies=dummies,
         motion=parameters,
-        displacement=realignment.framewise_displacement(parameters[dummies:]),
+        displacement=measured.trusted_displacement(parameters[dummies:], acquisition, realigned.brain),
         statistics=statistics,
         quality_index=temporal.quality_index(realigned.signals[dummies:], statistics.median),
     )
@@ -107,11 +110,18 @@ def prepare_bold(
 def measure_bold(scan: Scan, bold: Bold) -> Measurement:
     acquisition, statistics = bold.acquisition, bold.statistics
     mean, brain = bold.realigned.means[0], bold.realigned.brain
-    kept = (~bold.censored[bold.dummies :]).sum()
     ghost_axes = acquisition.in_plane if acquisition.phase_axis is None else [acquisition.phase_axis]
+
+    def jerks() -> list[float]:
+        bold.check_motion_known()
+        return [100 * (bold.displacement > JERK_MM).sum() / bold.count]
+
+    def minutes_left() -> list[float]:
+        bold.check_motion_known()
+        return [bold.uncensored_count * images.known_time(acquisition.repetition_time) / 60]
+
     values = {
         "dummy_trs": bold.dummies,
-        "fd_jerk_perc": 100 * (bold.displacement > JERK_MM).sum() / bold.count,
         "tsnr": temporal.tsnr(statistics.mean, statistics.sd),
         "dvars_nstd": bold.dvars.mean(),
         "dvars_std": statistics.std_dvars.mean(),
@@ -124,7 +134,8 @@ def measure_bold(scan: Scan, bold: Bold) -> Measurement:
         measured.common_metrics(bold)
         | images.bold_image_metrics(mean, brain)
         | attempt(values, values.values)
-        | attempt(["minutes_left"], lambda: [kept * images.known_time(acquisition.repetition_time) / 60])
+        | attempt(["fd_jerk_perc"], jerks)
+        | attempt(["minutes_left"], minutes_left)
         | attempt(["tsnr_adjusted"], lambda: [_adjusted_tsnr(scan, bold)])
         | attempt(
             ["ghost_level"], lambda: [images.ghost_level(mean, brain, acquisition.run.spacing, ghost_axes)]
@@ -162,4 +173,4 @@ def bold_timeseries(bold: Bold) -> str:
     volumes = np.arange(len(bold.motion))
     for dummy in range(bold.dummies):
         columns[f"non_steady_state_outlier{dummy:02d}"] = (volumes == dummy).astype(int)
-    return measured.table(bold, columns)
+    return measured.volume_table(bold, columns)

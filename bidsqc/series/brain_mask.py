@@ -19,9 +19,7 @@ def epi_brain_mask(image: np.ndarray, spacing: np.ndarray, slice_axis: int) -> n
     image = np.maximum(image, 0)
     # Fine voxels are noisy, and show sulci that would break the brain up.
     image = ndimage.gaussian_filter(image, 0.42 * np.sqrt(np.maximum((FINEST_MM / spacing) ** 2 - 1, 0)))
-    floor = abs(
-        np.percentile(ndimage.uniform_filter(image, 3), 5)
-    )  # of the noise; zeros can round to below 0
+    floor = abs(np.percentile(ndimage.uniform_filter(image, 3), 5))  # of the noise; 0 can round to below 0
     image = np.sqrt(np.maximum(image - floor, 0)) * np.sqrt(image + floor)  # noise adds in quadrature
     bright = image > _clip_level(image)
     if not bright.any():
@@ -29,12 +27,12 @@ def epi_brain_mask(image: np.ndarray, spacing: np.ndarray, slice_axis: int) -> n
     for _ in range(GROWTH_ROUNDS):  # far from the coil, brain is darker than any one level allows
         bright |= grids.opened(image > _brightness(image, bright, spacing) / 2)
     flat = _bridged(image / _brightness(image, bright, spacing), slice_axis)
-    solid = _filled_slices(flat > CORE, slice_axis)
+    solid = grids.filled_by_slice(flat > CORE, slice_axis)
     core = grids.largest_piece(_depth_mm(solid, spacing) > NECK_MM)
     reach = _depth_mm(~core, spacing)
     brain = solid & (reach <= NECK_MM + 3)
     brain = grids.largest_piece(brain | (grids.dilate_faces(brain) & (flat > RIM)))
-    brain = _filled_slices(brain | grids.erode(grids.dilate(brain)) & (flat > RIM / 2), slice_axis)
+    brain = grids.filled_by_slice(brain | grids.erode(grids.dilate(brain)) & (flat > RIM / 2), slice_axis)
     if (
         not core.any()
         or brain.all()
@@ -71,10 +69,6 @@ def _bridged(image: np.ndarray, slice_axis: int) -> np.ndarray:
     closed = ndimage.grey_closing(np.pad(slices, ((4, 4), (0, 0), (0, 0))), size=(5, 1, 1))[4:-4]
     dark = slices.sum(axis=(1, 2)) < 0.6 * closed.sum(axis=(1, 2))
     return np.moveaxis(np.where(dark[:, None, None], closed, slices), 0, slice_axis)
-
-
-def _filled_slices(mask: np.ndarray, slice_axis: int) -> np.ndarray:
-    return np.stack([grids.filled(each) for each in np.moveaxis(mask, slice_axis, 0)], axis=slice_axis)
 
 
 def _depth_mm(mask: np.ndarray, spacing: np.ndarray) -> np.ndarray:

@@ -145,6 +145,7 @@ def prepare_dwi(
     parameters = realignment.parameters(realignment.rigid(undistorted, axis), 0)
     parameters -= dwi_realignment.shell_offsets(parameters, gradients.shells)
     shifts = dwi_realignment.eddy_shifts(parameters[:, axis], gradients)
+    head_motion = parameters - np.outer(shifts, np.eye(6)[axis])
     turns = realignment.rigid(poses, axis)[:, :3, :3]
     return Diffusion(
         acquisition=acquisition,
@@ -152,7 +153,7 @@ def prepare_dwi(
         realigned=realigned,
         dummies=0,
         motion=parameters,
-        displacement=realignment.framewise_displacement(parameters - np.outer(shifts, np.eye(6)[axis])),
+        displacement=measured.trusted_displacement(head_motion, acquisition, mask),
         gradients=gradients,
         vectors=np.einsum("tij,ti->tj", turns, gradients.vectors),
         eddy_shifts=shifts,
@@ -237,7 +238,7 @@ def dwi_timeseries(dwi: Diffusion) -> str:
         "median_signal": dwi.levels,
         "neighbour_correlation": dwi.neighbour_correlations,
     }
-    return measured.table(dwi, columns)
+    return measured.volume_table(dwi, columns)
 
 
 def _gradients(loaded: Loaded[Acquisition]) -> Gradients:

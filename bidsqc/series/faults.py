@@ -33,7 +33,7 @@ Account = tuple[str, Point | None]  # a finding's message and place
 
 def bold_faults(scan: Scan, bold: Bold, measured: Measurement) -> Measurement:
     values = measured.values
-    left = f"{int((~bold.censored[bold.dummies :]).sum())} of {bold.count} volumes"
+    left = f"{bold.uncensored_count} of {bold.count} volumes"
     if "minutes_left" in values:
         left = f"{values['minutes_left']:.1f} minutes ({left})"
     accounts: dict[str, Account] = {

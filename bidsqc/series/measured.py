@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bidsqc.core.errors import DataError, Undefined
+from bidsqc.core.grids import bounding_box
 from bidsqc.core.metric import Measurement, attempt
 from bidsqc.core.pipeline import Loaded, StepResult
 from bidsqc.core.settings import MeasurementSettings
@@ -17,9 +18,11 @@ from bidsqc.series import images
 from bidsqc.series.acquisition import Acquisition
 from bidsqc.series.brain_mask import epi_brain_mask
 from bidsqc.series.realigned import Realigned
-from bidsqc.series.realignment import PARAMETERS, typical_volume
+from bidsqc.series.realignment import PARAMETERS, framewise_displacement, typical_volume
 
 MAX_NEGATIVE = 0.5  # of the brightest values; interpolation leaves far smaller negative ones
+# In less brain than this, across the slices, pulsation passes for a nod and adds 0.1 mm or more to FD.
+THINNEST_SLAB_MM = 50.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,11 +32,19 @@ class MeasuredRun:
     realigned: Realigned
     dummies: int  # volumes at the start that no metric counts
     motion: np.ndarray  # volumes by `PARAMETERS`
-    displacement: np.ndarray  # in mm, for each step after the dummies
+    displacement: np.ndarray  # in mm, for each step after the dummies; NaN in a thin slab
 
     @property
     def count(self) -> int:
         return len(self.motion) - self.dummies
+
+    def check_motion_known(self) -> None:
+        """Raises Undefined for a slab that is too thin to have a framewise displacement."""
+        if np.isnan(self.displacement).any():
+            raise Undefined(
+                f"the slices cover under {THINNEST_SLAB_MM:g} mm of the brain, too little to tell a movement "
+                "across them from pulsation"
+            )
 
     @property
     def moved(self) -> np.ndarray:
@@ -71,6 +82,14 @@ def mask_of(brain: StepResult) -> np.ndarray:
     return brain.labels.to_ras().data.astype(bool)
 
 
+def trusted_displacement(motion: np.ndarray, acquisition: Acquisition, brain: np.ndarray) -> np.ndarray:
+    """The framewise displacement for these `PARAMETERS`, or NaN for each step in too thin a slab."""
+    axis, steps = acquisition.slice_axis, framewise_displacement(motion)
+    side = bounding_box(brain)[axis]
+    thin = (side.stop - side.start) * acquisition.run.spacing[axis] < THINNEST_SLAB_MM
+    return np.full_like(steps, np.nan) if thin else steps
+
+
 def common_metrics(run: MeasuredRun) -> Measurement:
     realigned, cuts = run.realigned, images.cut_shares(run.realigned.brain)
 
@@ -80,11 +99,12 @@ def common_metrics(run: MeasuredRun) -> Measurement:
         dropped = realigned.dropped[run.dummies :]
         return [dropped.sum(), 100 * dropped.sum() / judged.sum(), 100 * dropped.any(axis=1).mean()]
 
+    def motion() -> list[float]:
+        run.check_motion_known()
+        moved = run.moved.sum()
+        return [run.displacement.mean(), run.displacement.max(), moved, 100 * moved / run.count]
+
     values = {
-        "fd_mean": run.displacement.mean(),
-        "fd_max": run.displacement.max(),
-        "fd_num": run.moved.sum(),
-        "fd_perc": 100 * run.moved.sum() / run.count,
         "spikes_num": np.maximum(realigned.spiked.sum(axis=1), run.spiked).sum(),
         "spikes_volumes_perc": 100 * run.spiked.sum() / run.count,
         "cut_bottom": cuts.pop("bottom"),
@@ -92,12 +112,13 @@ def common_metrics(run: MeasuredRun) -> Measurement:
     }
     return (
         images.grid_metrics(run.acquisition.run, run.count, run.acquisition.repetition_time)
+        | attempt(["fd_mean", "fd_max", "fd_num", "fd_perc"], motion)
         | attempt(values, values.values)
         | attempt(["dropout_num", "dropout_slices_perc", "dropout_volumes_perc"], dropout)
     )
 
 
-def table(run: MeasuredRun, own: Mapping[str, np.ndarray]) -> str:
+def volume_table(run: MeasuredRun, own: Mapping[str, np.ndarray]) -> str:
     """The table of volumes, with a pipeline's own columns."""
     columns = {
         "framewise_displacement": run.displacement,

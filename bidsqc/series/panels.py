@@ -44,7 +44,7 @@ def bold_panels(bold: Bold, record: Record) -> Panels:
         "Shaded volumes are censored. A band down the carpet plot under a peak of displacement is a "
         "movement; a band without one is often a deep breath, or a fault of the scanner.",
         traces=(
-            _displacement(bold, bold.settings.fd_threshold_mm),
+            *_displacement(bold, bold.settings.fd_threshold_mm),
             Trace("DVARS", "standardised", bold.by_volume(statistics.std_dvars).tolist()),
         ),
         heatmaps=(_carpet(bold), _slice_map(bold)),
@@ -71,7 +71,7 @@ def dwi_panels(dwi: Diffusion, record: Record) -> Panels:
         "Through time",
         "Shaded volumes have a damaged slice. Even a still head measures 0.4 to 0.8 mm a volume.",
         traces=(
-            _displacement(dwi, None),
+            *_displacement(dwi, None),
             Trace("Correlation with the nearest direction", "", dwi.neighbour_correlations.tolist()),
             Trace("b-value", "s/mm²", dwi.gradients.b_values.tolist()),
         ),
@@ -196,8 +196,10 @@ def _background(bold: Bold, mean: np.ndarray) -> Mosaic:
     )
 
 
-def _displacement(run: MeasuredRun, limit: float | None) -> Trace:
-    return Trace("Framewise displacement", "mm", run.by_volume(run.displacement).tolist(), limit)
+def _displacement(run: MeasuredRun, limit: float | None) -> list[Trace]:
+    if np.isnan(run.displacement).any():
+        return []
+    return [Trace("Framewise displacement", "mm", run.by_volume(run.displacement).tolist(), limit)]
 
 
 def _carpet(bold: Bold) -> Heatmap:

@@ -11,6 +11,7 @@ from nibabel.affines import from_matvec
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
+from bidsqc.anat.formulas import MAD_PER_SD
 from bidsqc.core import grids
 from bidsqc.series.resampling import resample
 
@@ -115,7 +116,7 @@ class Target:
         change = values * (self.values @ seen / level) - self.values
         residuals = change
         for _ in range(2):
-            typical = np.median(np.abs(residuals[used][::3])) * 1.4826 + 1e-4 * self.design[-1, 0]
+            typical = np.median(np.abs(residuals[used][::3])) / MAD_PER_SD + 1e-4 * self.design[-1, 0]
             weights = seen / (1 + np.square(residuals / (OUTLIER_SDS * typical))) ** 2
             weighted = self.design * weights
             step = np.linalg.lstsq((weighted @ self.design.T).astype(float), weighted @ change)[0]

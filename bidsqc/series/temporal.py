@@ -5,7 +5,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from bidsqc.verdicts.predictor import IQR_PER_SD
+from bidsqc.anat.formulas import MAD_PER_SD
 
 DVARS_LEVEL = 1000.0  # the brain's median over space and time
 OUTLIER_CHANCE = 0.001  # that a voxel of pure noise has any outlier
@@ -46,7 +46,7 @@ def temporal_statistics(signals: np.ndarray) -> Temporal:
         block = np.ascontiguousarray(signals[:, part].T) / unit
         ordered = np.sort(block, axis=1)
         median[part] = middle = _middle(ordered)
-        robust_sd[part] = (ordered[:, 3 * (count - 1) // 4] - ordered[:, (count - 1) // 4]) / IQR_PER_SD
+        robust_sd[part] = (ordered[:, 3 * (count - 1) // 4] - ordered[:, (count - 1) // 4]) / (2 * MAD_PER_SD)
         distances = np.abs(block - middle[:, None])
         spread = _middle(np.sort(distances, axis=1))[:, None]
         outliers += ((distances > np.float32(limit) * spread) & (spread > 0)).sum(axis=0)

@@ -13,6 +13,8 @@ from bidsqc.series import bold
 from bidsqc.series.brain_mask import epi_brain_mask
 from bidsqc.series.faults import short_runs
 from bidsqc.series.panels import bold_panels
+from bidsqc.series.pipeline import BOLD
+from bidsqc.verdicts.policy import judge_scans
 from tests.series import damage, phantoms
 from tests.series.phantoms import AFFINE, BRAIN, SPACING, faults, measure, save_bold
 
@@ -186,12 +188,16 @@ def test_a_run_is_short_only_beside_its_own_protocol():
     assert grades == ["moderate", "severe"]
 
 
-@pytest.mark.parametrize("slices", [3, 6])
-def test_a_thin_slab_is_measured(tmp_path, slices):
+@pytest.mark.parametrize("slices", [3, 12])
+def test_a_thin_slab_is_realigned_but_has_no_displacement(tmp_path, slices):
     data = damage.moved(DATA[..., :6], SPACING, np.outer(np.arange(6) > 2, [1, 0, 0, 0, 0, 0]))
     record, prepared = measure(save_bold(tmp_path, data[:, :, 13 : 13 + slices]))
-    assert record.values["fd_max"] == pytest.approx(1, abs=0.3)
-    assert bold_panels(prepared, record).views
+    assert table(prepared)["trans_x"].iloc[-1] == pytest.approx(1, abs=0.1)
+    assert table(prepared)["framewise_displacement"].isna().all()
+    assert all("under 50 mm" in record.missing[name] for name in ("fd_mean", "fd_jerk_perc", "minutes_left"))
+    assert "motion" not in record.flags
+    assert "head motion could not run" in " ".join(judge_scans([record], BOLD)[record.name].reasons)
+    assert [each.label for each in bold_panels(prepared, record).timelines[0].traces] == ["DVARS"]
 
 
 def test_the_page_has_the_run_through_time_and_no_tissue_far_from_the_brain(tmp_path):
