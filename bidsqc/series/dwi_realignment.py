@@ -78,14 +78,16 @@ def _realign_shell(
     samples = np.array([volume[::3, ::3, ::2].ravel() for volume in aligned])
     misfits = np.abs(samples - np.median(samples, axis=0)).mean(axis=1)
     sound = np.flatnonzero(misfits <= MAX_MISFIT * np.median(misfits))
+    in_view, unmoved = [frame.in_view(pose) for pose in poses], frame.in_view(np.eye(4))
     for _ in range(PREDICTION_ROUNDS if len(volumes) > 2 and vectors.any() else 0):
         for index, volume in enumerate(volumes):
             others, weights = _predictors(vectors, index, sound)
             predicted = np.tensordot(weights, [aligned[each] for each in others], 1)
-            seen = np.average([frame.in_view(poses[each]) for each in others], 0, np.abs(weights))
-            target = Target(frame, predicted, (frame.in_view(np.eye(4)) * seen**4).astype(np.float32))
+            seen = np.average([in_view[each] for each in others], 0, np.abs(weights))
+            target = Target(frame, predicted, (unmoved * seen**4).astype(np.float32))
             poses[index] = target.register(volume, poses[index])
             aligned[index] = _aligned(volume, poses[index], frame)
+            in_view[index] = frame.in_view(poses[index])
     return poses, functools.reduce(np.add, (aligned[each] for each in sound)) / len(sound)
 
 

@@ -31,26 +31,39 @@ def resample(
     for axis, row in enumerate(reversed(rows)):
         # The leading axis is resampled and goes last, so three passes restore the order.
         second, third = (axis + 1) % 3, (axis + 2) % 3
-        shifts = np.add.outer(row[second] * places[second] + row[3], row[third] * places[third])
-        volume = _along_first(volume, row[axis] * lines[axis], shifts.astype(np.float32), blur[axis])
+        shifts = row[second] * places[second], row[third] * places[third]
+        volume = _along_first(volume, row[axis] * lines[axis] + row[3], shifts, blur[axis])
         places[axis] = lines[axis]
     return volume
 
 
-def _along_first(volume: np.ndarray, places: np.ndarray, shifts: np.ndarray, blur: float) -> np.ndarray:
+def _along_first(
+    volume: np.ndarray, places: np.ndarray, shifts: tuple[np.ndarray, np.ndarray], blur: float
+) -> np.ndarray:
     """Each line along the first axis at `places` plus its own shift, with that axis moved to the end.
 
-    A line is a sum of cosines, and cos w(x + s) = cos wx cos ws - sin wx sin ws.
+    The shift of line (j, k) is `shifts[0][j] + shifts[1][k]`. A line is a sum of cosines, and cos w(x + s) is
+    the real part of exp(iws) exp(iwx).
     """
     frequencies, analysis = _cosines(len(volume), float(blur))
-    terms = np.empty((2, len(frequencies), shifts.size), np.float32)  # filled in place, which is much quicker
-    np.multiply.outer(frequencies, shifts.ravel(), out=terms[1])
-    np.cos(terms[1], out=terms[0])
-    np.sin(terms[1], out=terms[1])
-    terms *= analysis @ volume.reshape(len(volume), -1)
-    waves = np.multiply.outer(frequencies, (places + 0.5).astype(np.float32))
-    result = terms.reshape(-1, shifts.size).T @ np.vstack([np.cos(waves), -np.sin(waves)])
-    return result.reshape(*shifts.shape, -1)
+    lines = volume.reshape(len(volume), -1).T
+    waves = _phases(-(places + 0.5), frequencies)
+    if shifts[0].any() or shifts[1].any():
+        terms = _phases(shifts[0], frequencies)[:, None] * _phases(shifts[1], frequencies)
+        terms *= (lines @ analysis.T).reshape(terms.shape)
+        # Seen as pairs of real numbers, a and b have the dot product Re(a conj(b)).
+        result = terms.view(np.float32).reshape(len(lines), -1) @ waves.view(np.float32).T
+    else:  # one matrix serves all lines
+        result = lines @ (waves.real @ analysis).T
+    return result.reshape(*volume.shape[1:], -1)
+
+
+def _phases(places: np.ndarray, frequencies: np.ndarray) -> np.ndarray:
+    """exp(iwx), as places by frequencies. NumPy's complex `exp` is many times slower."""
+    angles = places.astype(np.float32)[:, None] * frequencies
+    phases = np.empty(angles.shape, np.complex64)
+    phases.real, phases.imag = np.cos(angles), np.sin(angles)
+    return phases
 
 
 @functools.lru_cache(maxsize=32)

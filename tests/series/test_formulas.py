@@ -4,7 +4,7 @@ import pytest
 from dipy.core.gradients import gradient_table
 from dipy.denoise.localpca import mppca
 from dipy.reconst.dti import TensorModel
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from nipype.testing import example_data
 from scipy import stats
@@ -59,6 +59,7 @@ def test_dummies_are_the_leading_bright_volumes(start, count):
 
 
 @quick
+@example((0.3, -1.2, 2, 0, 0, 0))  # a pure shift takes another path
 @given(st.tuples(*[st.floats(-2, 2)] * 3, *[st.floats(-15, 15)] * 3))
 def test_resampling_a_gaussian_gives_its_formula(parameters):
     shape = (30, 33, 28)
