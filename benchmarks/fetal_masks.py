@@ -19,6 +19,7 @@ EXPERTS = ("sub-e2a0", "sub-e2a1")
 MOVING = tuple(f"sub-moving_run-{run}" for run in range(1, 9))
 CHUV = tuple(f"sub-chuv_run-{run}" for run in range(1, 7))
 HEAD_MARGIN_MM = 10
+CHILD_SCALES = (0.94, 0.88, 0.82, 0.76, 0.7)
 
 
 def prepared(image: Volume, brain: np.ndarray | None = None) -> Stack:
@@ -48,6 +49,14 @@ def beside_the_head(stack: Stack) -> Volume:
     return max(parts, key=lambda each: each.data.size)
 
 
+def shrunk(paths: list[Path]) -> Iterator[tuple[str, Volume]]:
+    """Adult T2w scans with the headers of smaller heads, which look most like a fetal brain."""
+    for path in (each for each in paths if "T2w" in each.name):
+        image = read_image(path).volume
+        for scale in CHILD_SCALES:
+            yield f"{path.name} x {scale}", Volume(image.data, image.affine @ np.diag([*[scale] * 3, 1]))
+
+
 def refusals(label: str, images: Iterator[tuple[str, Volume]]) -> None:
     refused, mistaken = 0, []
     for name, image in images:
@@ -72,6 +81,7 @@ def main(data: Path) -> None:
     )
     scans = sorted([*data.glob("adult/sub-*/anat/*.nii.gz"), *data.glob("clinical/sub-*/**/*.nii.gz")])
     refusals("Scans after birth", ((path.name, read_image(path).volume) for path in scans))
+    refusals("T2w scans shrunk to a child's size", shrunk(scans))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """A BOLD run's cost beside AFNI's 3dvolreg: python -m benchmarks.series_speed DATA_DIR PATH_TO_3DVOLREG
 
-With --memory it instead measures a run of 104 x 104 x 72 x 1,200, which needs 2 GB of scratch space.
+With --memory it instead measures a run of 104 x 104 x 72 x 1,200, which needs 2 GB of scratch space, and with
+--diffusion two diffusion runs.
 """
 
 import argparse
@@ -18,8 +19,10 @@ from bidsqc.core import grids
 from bidsqc.core.resources import cap_threads
 
 RUN = "series/sub-forrest/func/sub-forrest_task-task_bold.nii.gz"
+DWI_RUN = "series/sub-xa30/dwi/sub-xa30_dwi.nii.gz"
 MRIQC_SETTINGS = ("-Fourier", "-twopass", "-zpad", "4")
 LONG_SHAPE = (104, 104, 72, 1200)
+DWI_SHAPE, DWI_REPEATS = (108, 108, 58), 3  # voxels of 2 mm
 
 
 def volreg_seconds(program: Path, run: Path, scratch: Path, *settings: str) -> float:
@@ -35,9 +38,12 @@ def cost(scratch: Path, *runs: Path):
     """Of the participant level, pages included, on a dataset of these runs."""
     root = Path(tempfile.mkdtemp(dir=scratch))
     for index, run in enumerate(runs):
-        link = root / f"bids/sub-{index}/func/sub-{index}_task-a_bold{''.join(run.suffixes)}"
-        link.parent.mkdir(parents=True)
-        link.symlink_to(run.resolve())
+        stem = run.name.partition(".")[0]
+        name = f"dwi/sub-{index}_dwi" if stem.endswith("dwi") else f"func/sub-{index}_task-a_bold"
+        for file in run.parent.glob(f"{stem}.*"):
+            link = root / f"bids/sub-{index}/{name}{''.join(file.suffixes)}"
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(file.resolve())
     (root / "bids/dataset_description.json").write_text(json.dumps({"Name": "Runs", "BIDSVersion": "1.9.0"}))
     return timed(root / "bids", root / "out", "participant", "--nprocs", 1)
 
@@ -53,6 +59,21 @@ def speed(run: Path, program: Path, scratch: Path) -> None:
     )
     ours, theirs = cost(scratch, run, long).cpu_seconds - one, volreg_seconds(program, long, scratch)
     print(f"480 volumes: {ours:.1f} CPU s; 3dvolreg with its defaults {theirs:.1f}", flush=True)
+
+
+def diffusion(run: Path, scratch: Path) -> None:
+    """The run as it is, and at the size of a usual research protocol, with fresh noise in each repeat."""
+    image, large, rng = nb.load(run), scratch / "large_dwi.nii.gz", np.random.default_rng(0)
+    volumes = [grids.resize(each, DWI_SHAPE) for each in np.moveaxis(np.asarray(image.dataobj), -1, 0)]
+    data = np.stack([rng.normal(each, 0.1 * volumes[-1].mean()) for each in volumes * DWI_REPEATS], axis=-1)
+    affine = image.affine @ np.diag([*np.divide(image.shape[:3], DWI_SHAPE), 1])
+    nb.Nifti1Image(np.abs(data), affine, dtype=np.int16).to_filename(large)
+    for table in ("bval", "bvec"):
+        rows = np.loadtxt(str(run).replace("nii.gz", table), ndmin=2)
+        np.savetxt(scratch / f"large_dwi.{table}", np.tile(rows, DWI_REPEATS))
+    one = cost(scratch, run).cpu_seconds
+    print(f"{image.shape}: {(cost(scratch, *[run] * 4).cpu_seconds - one) / 3:.1f} CPU s")
+    print(f"{data.shape}: {cost(scratch, run, large).cpu_seconds - one:.1f} CPU s")
 
 
 def memory(run: Path, scratch: Path) -> None:
@@ -75,10 +96,13 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path)
     parser.add_argument("volreg", type=Path, nargs="?", default="3dvolreg")
     parser.add_argument("--memory", action="store_true")
+    parser.add_argument("--diffusion", action="store_true")
     arguments = parser.parse_args()
     cap_threads(1)
     with tempfile.TemporaryDirectory() as folder:
         if arguments.memory:
             memory(arguments.data / RUN, Path(folder))
+        elif arguments.diffusion:
+            diffusion(arguments.data / DWI_RUN, Path(folder))
         else:
             speed(arguments.data / RUN, arguments.volreg, Path(folder))
