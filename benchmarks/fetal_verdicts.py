@@ -20,7 +20,7 @@ from bidsqc.fetal.stack import Stack
 from bidsqc.verdicts.policy import judge_scans
 from training.fetal.corpus import TEST_AGES, atlas_source, outlined_stack, read_stack
 from training.fetal.heads import Brain
-from training.fetal.simulate import simulate
+from training.fetal.simulate import simulate_stack
 from training.fetal.stacks import atlas_head, draw_damage, draw_protocol
 
 STACKS_PER_SOURCE = 24
@@ -71,7 +71,7 @@ def ranking(label: str, sources: list[Stack], isotropic: bool) -> None:
     qualities, severities, truth, marked = [], [], [], []
     for source in sources:
         for _ in range(STACKS_PER_SOURCE):
-            each = simulate(source, draw_damage(rng), rng, draw_protocol(rng) if isotropic else None)
+            each = simulate_stack(source, draw_damage(rng), rng, draw_protocol(rng) if isotropic else None)
             verdict, record = judged(each.stack)
             qualities.append(verdict.quality)
             severities.append(each.severity)

@@ -1,11 +1,12 @@
 """The BOLD and diffusion pipelines on real runs, with simulated faults.
 
-python -m benchmarks.series_accuracy DATA_DIR [references] [motion] [faults] [tables] [ratings]
+python -m benchmarks.series_accuracy DATA_DIR [references] [motion] [slabs] [faults] [tables] [ratings]
 """
 
 import dataclasses
 import functools
 import json
+import math
 import sys
 import tempfile
 from pathlib import Path
@@ -19,7 +20,7 @@ from bidsqc.core.resources import cap_threads
 from bidsqc.series import realignment
 from bidsqc.series.acquisition import load_dwi
 from bidsqc.series.bold import protocol_factor
-from bidsqc.series.faults import dwi_faults
+from bidsqc.series.findings import dwi_faults
 from bidsqc.series.metrics import BOLD_METRICS
 from bidsqc.series.tensors import describe_rearrangement
 from tests.series import damage, phantoms
@@ -27,6 +28,7 @@ from tests.series import damage, phantoms
 NAMES = ("forrest", "ds205s03", "canon", "xa30", "uih")
 COMPARED = ("efc", "fber", "snr", "tsnr", "dvars_nstd", "dvars_std", "dvars_vstd", "gcor", "aor")
 VOLUMES = 24  # of a BOLD run, where faults are added
+SLABS_MM = (15, 30, 50)
 DEGREES = np.repeat([1, 180 / np.pi], 3)
 
 
@@ -94,6 +96,19 @@ def motion(runs: dict[str, RealRun], _: Path) -> None:
         )
 
 
+def slabs(runs: dict[str, RealRun], _: Path) -> None:
+    """Mean FD in slabs that are cut from a run at three heights. Thin ones report none; this is why."""
+    for run in (runs["forrest"], runs["ds205s03"]):
+        data = run.data[..., :VOLUMES]
+        print(f"{run.name}, whole: {run.measure(data)[0].values['fd_mean']:.2f} mm")
+        for thickness_mm in SLABS_MM:
+            count = math.ceil(thickness_mm / run.spacing[2])
+            starts = (int(share * (data.shape[2] - count)) for share in (0.3, 0.5, 0.7))
+            motions = (run.measure(data[:, :, start : start + count])[1].motion for start in starts)
+            means = (realignment.framewise_displacement(each).mean() for each in motions)
+            print(f"  {count * run.spacing[2]:.0f} mm:", *(f"{each:.2f}" for each in means), flush=True)
+
+
 def faults(runs: dict[str, RealRun], _: Path) -> None:
     for run in runs.values():
         data, middle = run.data[..., :VOLUMES], run.data.shape[2] // 2
@@ -151,7 +166,7 @@ def ratings(_: dict[str, RealRun], data_dir: Path) -> None:
 
 if __name__ == "__main__":
     cap_threads(1)
-    parts = {each.__name__: each for each in (references, motion, faults, tables, ratings)}
+    parts = {each.__name__: each for each in (references, motion, slabs, faults, tables, ratings)}
     with tempfile.TemporaryDirectory() as folder:
         real = {name: RealRun(Path(sys.argv[1]), name, Path(folder)) for name in NAMES}
         for part in sys.argv[2:] or parts:

@@ -25,6 +25,7 @@ BATCH_PIXELS = 60_000  # what stays in the CPU's cache
 SMALLEST_VIEW = 96  # pixels
 RADIUS_MM = (15.0, 65.0)  # of a brain's largest section
 CONTEXT = np.array([0.65, 0.65, 0.9])  # around a rough mask, in radii; the first look misses spoilt slices
+OUTGROWN = 1.7  # times a rough mask's volume; the scale that it set was then wrong
 MOST_CANDIDATES = 3
 TWIN = 0.4  # a second candidate is looked at if it has this share of the first one's volume
 
@@ -132,7 +133,7 @@ def outline_near(image: Volume, rough: np.ndarray, device: Device) -> tuple[np.n
     for _ in range(2):
         probability = _look_closely(image, rough, device)
         brain = _largest_body(_sure_regions(probability), image.spacing[2], meeting=rough)
-        if brain.sum() < 1.7 * rough.sum():
+        if brain.sum() < OUTGROWN * rough.sum():
             break
         rough = brain
     if brain.any():

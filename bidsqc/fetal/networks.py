@@ -122,6 +122,7 @@ def as_slices(data: np.ndarray) -> torch.Tensor:
 
 
 def resized(slices: torch.Tensor, spacing: np.ndarray, pixel_mm: float) -> torch.Tensor:
+    """Slices with this `spacing`, resampled to square pixels of `pixel_mm`."""
     shape = np.maximum(np.round(np.array(slices.shape[2:]) * spacing[:2] / pixel_mm), 1).astype(int)
     return functional.interpolate(slices, shape.tolist(), mode="bilinear", antialias=True)
 
@@ -147,5 +148,6 @@ def predict_damage(descriptors: np.ndarray, device: Device) -> tuple[np.ndarray,
 
 @functools.cache
 def load_fetal_network(kind: type[nn.Module], device: Device) -> nn.Module:
+    """One of the two networks with its shipped weights, read once in each process."""
     network = with_weights(kind(), MASK_WEIGHTS if kind is MaskNetwork else QUALITY_WEIGHTS)
     return network.to(torch_device(device), memory_format=torch.channels_last).eval()  # type: ignore[call-overload]

@@ -23,6 +23,7 @@ ARTIFACT_TAGS = {
 
 
 def stack_panels(stack: Stack, record: Record) -> Panels:
+    """Every slice with brain, and two views across the slices."""
     box, greys = around_brain(stack.image, stack.brain, MARGIN_MM)
     bits = outline_bits(stack.brain[box])
     # A slice between two with brain is shown even if its mask is empty: it is often the ruined one.

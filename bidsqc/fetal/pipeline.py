@@ -31,6 +31,7 @@ SCORE_METHODS = "A network trained on simulated damage marked the displaced and 
 
 
 def find_fetal_brain(loaded: Loaded[Volume], settings: MeasurementSettings) -> StepResult:
+    """The mask, with any doubt about it and the redrawn form of a given one."""
     from bidsqc.fetal.preparation import prepare  # it loads PyTorch, which the group level does without
 
     stack = prepare(loaded.scan, loaded.image, loaded.given_mask, settings)
@@ -41,6 +42,7 @@ def find_fetal_brain(loaded: Loaded[Volume], settings: MeasurementSettings) -> S
 
 
 def as_stack(loaded: Loaded[Volume], mask: StepResult, _: StepResult, settings: MeasurementSettings) -> Stack:
+    """The Stack that the later steps share, from what `find_fetal_brain` handed on."""
     assert mask.labels is not None
     image = in_slices(loaded.scan, loaded.image, loaded.image)
     brain = mask.labels.ordered_like(image.affine).data.astype(bool)
@@ -51,6 +53,7 @@ def as_stack(loaded: Loaded[Volume], mask: StepResult, _: StepResult, settings: 
 
 
 def measure_stack(scan: Scan, stack: Stack) -> Measurement:
+    """FetMRQC's metrics, the fault metrics, and the slices' normal in RAS coordinates."""
     normal = np.cross(*stack.image.affine[:3, :2].T)
     details = {"slice_normal": (normal / np.linalg.norm(normal)).round(4).tolist()}
     fetmrqc, own = side_by_side(

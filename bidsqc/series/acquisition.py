@@ -20,7 +20,7 @@ MIN_BOLD_VOLUMES = 5
 
 @dataclass(frozen=True, eq=False)
 class Acquisition:
-    """Axes are those of the run, in RAS order."""
+    """A run on disk, and how it was acquired. Axes are those of the run, in RAS order."""
 
     run: Run
     guide: Run  # gives the mask and the motion: the first echo, or the run itself
@@ -41,6 +41,7 @@ class Acquisition:
 
 
 def load_bold(scan: Scan) -> Loaded[Acquisition]:
+    """Check the run's header and its first echo's. No voxel of the run is read yet."""
     acquisition = _acquisition(scan)
     run = acquisition.run
     if run.count < MIN_BOLD_VOLUMES:
@@ -57,6 +58,7 @@ def load_bold(scan: Scan) -> Loaded[Acquisition]:
 
 
 def load_dwi(scan: Scan) -> Loaded[Acquisition]:
+    """Check the run's header and read its gradient table. No voxel of the run is read yet."""
     try:
         acquisition = _acquisition(scan)
     except SingleVolume as error:

@@ -28,7 +28,7 @@ T2_STAR_S = 0.04
 
 @dataclass(frozen=True, eq=False)
 class Bold(measured.MeasuredRun):
-    """The statistics are of the volumes after the dummies."""
+    """A realigned BOLD run. The statistics are of the volumes after the dummies."""
 
     statistics: temporal.Temporal
     quality_index: np.ndarray
@@ -66,6 +66,7 @@ def count_dummies(levels: np.ndarray) -> int:
 
 
 def find_bold_brain(loaded: Loaded[Acquisition], settings: MeasurementSettings) -> StepResult:
+    """Count the dummy volumes, and find the brain in those that follow them."""
     leading = itertools.islice(loaded.image.guide.volumes(), DUMMY_WINDOW)
     means = np.array([volume.mean(axis=tuple(loaded.image.in_plane), dtype=float) for volume in leading])
     usual = np.median(means, axis=0)
@@ -79,6 +80,7 @@ def find_bold_brain(loaded: Loaded[Acquisition], settings: MeasurementSettings) 
 def estimate_bold_motion(
     loaded: Loaded[Acquisition], brain: StepResult, settings: MeasurementSettings
 ) -> StepResult:
+    """Each volume's pose against the reference. A later echo gets the first echo's."""
     guide = loaded.image.guide
     reference = next(itertools.islice(guide.volumes(), int(brain.arrays["reference"]), None))
     target = realignment.Target(realignment.Frame(measured.mask_of(brain), guide.spacing), reference)
@@ -90,6 +92,7 @@ def estimate_bold_motion(
 def prepare_bold(
     loaded: Loaded[Acquisition], brain: StepResult, motion: StepResult, settings: MeasurementSettings
 ) -> Bold:
+    """Realign the run by those poses, and take its statistics through time."""
     acquisition, poses, dummies = loaded.image, motion.arrays["poses"], int(brain.arrays["dummies"])
     contrasts = np.where(np.arange(len(poses)) < dummies, -1, 0)
     realigned = realign(acquisition, measured.mask_of(brain), poses, contrasts, LEAST_DROPOUT)
@@ -101,7 +104,9 @@ def prepare_bold(
         realigned=realigned,
         dummies=dummies,
         motion=parameters,
-        displacement=measured.trusted_displacement(parameters[dummies:], acquisition, realigned.brain),
+        displacement=measured.trusted_displacement(
+            parameters[dummies:], realigned.brain, acquisition.run.spacing
+        ),
         statistics=statistics,
         quality_index=temporal.quality_index(realigned.signals[dummies:], statistics.median),
     )

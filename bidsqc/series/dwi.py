@@ -31,6 +31,8 @@ TENSOR_MAX_B = 1600.0  # above it, the signal is far from a tensor's
 
 @dataclass(frozen=True, eq=False)
 class Diffusion(measured.MeasuredRun):
+    """A realigned diffusion run. What several metrics share is computed once, when first needed."""
+
     gradients: Gradients
     vectors: np.ndarray  # turned with the head
     eddy_shifts: np.ndarray  # in mm
@@ -50,7 +52,7 @@ class Diffusion(measured.MeasuredRun):
 
     @functools.cached_property
     def fitted(self) -> tensors.Tensors:
-        """Raises Undefined where the table allows none."""
+        """The brain's tensors, from the intact low shells if they suffice. May raise Undefined."""
         b_values, signals = self.gradients.b_values, self.realigned.signals
         usable = self.gradients.directed | (self.gradients.shells == 0)
         for chosen in (usable & self.intact & (b_values <= TENSOR_MAX_B), usable & self.intact):
@@ -75,6 +77,7 @@ class Diffusion(measured.MeasuredRun):
 
     @functools.cached_property
     def noise(self) -> float:
+        """Its SD, in the scanner's units."""
         if self.intact.sum() < MIN_NOISE_VOLUMES or not len(self.patches):
             raise Undefined("the run has too few volumes or slices to tell noise from signal")
         if (noise := float(np.median(tensors.pca_noise(self.patches[:, :, self.intact].astype(float))))) <= 0:
@@ -83,7 +86,7 @@ class Diffusion(measured.MeasuredRun):
 
     @functools.cached_property
     def tensor_share(self) -> float | None:
-        """Of the shell with the most directions, if it has enough. Blocks of voxels average the noise out."""
+        """`tensors.tensor_share` of the fullest shell, if large enough, in blocks that average noise out."""
         usable = self.gradients.directed & self.intact
         shell = np.bincount(self.gradients.shells, usable).argmax()
         volumes = np.flatnonzero(usable & (self.gradients.shells == shell))
@@ -106,7 +109,7 @@ class Diffusion(measured.MeasuredRun):
 
 
 def find_dwi_brain(loaded: Loaded[Acquisition], settings: MeasurementSettings) -> StepResult:
-    """In the lowest shell that darkens the scalp and the eyes, if there is one."""
+    """The brain, found in the lowest shell that darkens the scalp and the eyes, if there is one."""
     gradients = _gradients(loaded)
     shells = gradients.members()
     dark = [each for each in shells if gradients.b_value(each) >= 500] or [max(shells)]
@@ -118,6 +121,7 @@ def find_dwi_brain(loaded: Loaded[Acquisition], settings: MeasurementSettings) -
 def estimate_dwi_motion(
     loaded: Loaded[Acquisition], brain: StepResult, settings: MeasurementSettings
 ) -> StepResult:
+    """Each volume's pose against the reference, with the distortion of its eddy currents."""
     run = loaded.image.run
     poses = dwi_realignment.estimate_poses(
         run.volumes(),
@@ -135,6 +139,7 @@ def estimate_dwi_motion(
 def prepare_dwi(
     loaded: Loaded[Acquisition], brain: StepResult, motion: StepResult, settings: MeasurementSettings
 ) -> Diffusion:
+    """Realign the run by those poses, and part the head's motion from eddy currents and contrast."""
     acquisition, gradients, poses = loaded.image, _gradients(loaded), motion.arrays["poses"]
     mask, axis = measured.mask_of(brain), _eddy_axis(loaded.image)
     inside, cubes = np.flatnonzero(mask), _cubes(mask)
@@ -153,7 +158,7 @@ def prepare_dwi(
         realigned=realigned,
         dummies=0,
         motion=parameters,
-        displacement=measured.trusted_displacement(head_motion, acquisition, mask),
+        displacement=measured.trusted_displacement(head_motion, mask, acquisition.run.spacing),
         gradients=gradients,
         vectors=np.einsum("tij,ti->tj", turns, gradients.vectors),
         eddy_shifts=shifts,
@@ -169,7 +174,7 @@ def measure_dwi(scan: Scan, dwi: Diffusion) -> Measurement:
     weighted = [each for each in shells if each]
 
     def snr(place: int | None) -> list[float]:
-        """Of b=0, or of the weighted shell at this place."""
+        """The SNR of b=0, or of the weighted shell at this place."""
         if not (0 in shells if place is None else weighted):
             raise Undefined(f"the run has no {'b=0' if place is None else 'diffusion-weighted'} volume")
         return [dwi.shell_level(0 if place is None else weighted[place]) / dwi.noise]
@@ -231,6 +236,7 @@ def signal_drift(levels: np.ndarray, gradients: Gradients, intact: np.ndarray) -
 
 
 def dwi_timeseries(dwi: Diffusion) -> str:
+    """One row for each volume."""
     columns = {
         "eddy_shift": dwi.eddy_shifts,
         "b_value": dwi.gradients.b_values,

@@ -1,6 +1,5 @@
 """A run's findings: what is wrong, in which volumes and slices, and what to do about it."""
 
-import collections
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -8,9 +7,8 @@ import numpy as np
 from nibabel.affines import apply_affine
 
 from bidsqc.core.errors import Undefined
-from bidsqc.core.findings import FLAGS, SEVERITY, Finding, Grading, Point, flagged, worst_first
+from bidsqc.core.findings import SEVERITY, Finding, Point, flagged, worst_first
 from bidsqc.core.metric import Measurement, Metric
-from bidsqc.core.record import Record
 from bidsqc.core.scan import Scan
 from bidsqc.reports.slices import occupied
 from bidsqc.series import images, tensors
@@ -25,13 +23,13 @@ DIFFUSIVITY_RANGE = (0.15e-3, 2.5e-3)  # of a living brain as a whole, in mm²/s
 MAX_SHELL_SPREAD = 1.4  # of a volume's brightness against its shell's
 MIN_TENSOR_SHARE = 0.3
 SLAB_SHARE = 0.5  # of the largest section, in both the first and the last slice
-SHORT_RUN = Grading("short_run", 1.0, 0.99, 0.9, 0.5)  # of the usual length
-MIN_PEERS = 3
+BOTTOM_DISCOUNT = 1.7  # the cerebellum is cut in many a good run, so any other side is named first
 
 Account = tuple[str, Point | None]  # a finding's message and place
 
 
 def bold_faults(scan: Scan, bold: Bold, measured: Measurement) -> Measurement:
+    """All that was measured, with a finding for each graded metric that is at least mild."""
     values = measured.values
     left = f"{bold.uncensored_count} of {bold.count} volumes"
     if "minutes_left" in values:
@@ -65,6 +63,7 @@ def bold_faults(scan: Scan, bold: Bold, measured: Measurement) -> Measurement:
 
 
 def dwi_faults(scan: Scan, dwi: Diffusion, measured: Measurement) -> Measurement:
+    """As `bold_faults`, with the checks of the gradient table."""
     values = measured.values
     noise = [f"the SNR at b=0 is {values['snr_b0']:.0f}"] if "snr_b0" in values else []
     noise += [f"neighbouring directions correlate by {values['ndc']:.2f}"] if "ndc" in values else []
@@ -87,34 +86,6 @@ def dwi_faults(scan: Scan, dwi: Diffusion, measured: Measurement) -> Measurement
     if wrong := wrong or next(_vector_faults(dwi, found), None):
         found["gradients_suspect"] = Finding(SEVERITY["moderate"] + 0.5, wrong)
     return measured | Measurement(findings=found)
-
-
-def short_runs(records: Sequence[Record]) -> dict[str, dict[str, Finding]]:
-    """The runs with fewer volumes than most of those with the same site, task, acquisition and grid."""
-    runs = []
-    peers: dict[tuple, collections.Counter[int]] = collections.defaultdict(collections.Counter)
-    for record in (each for each in records if "size_t" in each.values):
-        entities = [record.entities.get(key) for key in ("task", "acq", "dir", "echo")]
-        grid = [round(record.values.get(f"spacing_{axis}", 0), 1) for axis in ("x", "y", "z", "tr")]
-        protocol = (record.suffix, record.site, *entities, *grid)
-        # A study's second run may be shorter than its first by design.
-        same_run = (*protocol, record.entities.get("run"))
-        length = int(record.values["size_t"] + record.values.get("dummy_trs", 0))
-        runs.append((record.name, length, peers[protocol], peers[same_run]))
-        peers[protocol][length] += 1
-        peers[same_run][length] += 1
-    found = {}
-    for name, length, of_protocol, of_run in runs:
-        lengths = of_run if of_run.total() >= MIN_PEERS else of_protocol
-        count, usual = max((count, each) for each, count in lengths.items())
-        severity = SHORT_RUN.severity(length / usual)
-        if count < MIN_PEERS:  # too few to be sure of the usual length
-            severity = min(severity, SEVERITY["moderate"] + 0.5)
-        # A task that is paced by the participant has no usual length.
-        if 2 * count >= lengths.total() and severity >= SEVERITY["mild"]:
-            seen = f"the run has {length} volumes, where its protocol usually has {usual}"
-            found[name] = {SHORT_RUN.flag: FLAGS[SHORT_RUN.flag].finding(seen, severity=severity)}
-    return found
 
 
 def _graded(
@@ -163,8 +134,7 @@ def _spikes(run: MeasuredRun, advice: str) -> Account:
 
 def _cut(run: MeasuredRun) -> Account:
     shares = images.cut_shares(run.realigned.brain)
-    # The cerebellum is cut in many a good run, so any other side is named first.
-    side = max(shares, key=lambda each: shares[each] / (1.7 if each == "bottom" else 1))
+    side = max(shares, key=lambda each: shares[each] / (BOTTOM_DISCOUNT if each == "bottom" else 1))
     axis, end = next((axis, names.index(side)) for axis, names in enumerate(images.FACES) if side in names)
     message = (
         f"The field of view cuts the brain at the {side}, where it has {shares[side]:.0%} of its largest "
@@ -185,9 +155,7 @@ def _slice_centre(run: MeasuredRun, index: int, axis: int | None = None) -> Poin
 def _volumes(chosen: np.ndarray) -> str:
     """These volumes in words, counted from 0."""
     numbers = np.flatnonzero(chosen).tolist()
-    listed = ", ".join(map(str, numbers[:LISTED_VOLUMES])) + (
-        ", ..." if len(numbers) > LISTED_VOLUMES else ""
-    )
+    listed = ", ".join(map(str, numbers[:LISTED_VOLUMES])) + ", ..." * (len(numbers) > LISTED_VOLUMES)
     return f"volume {listed}" if len(numbers) == 1 else f"{len(numbers)} of {len(chosen)} volumes ({listed})"
 
 

@@ -16,6 +16,8 @@ LENGTH_TOLERANCE = 0.1
 
 @dataclass(frozen=True, eq=False)
 class Gradients:
+    """A run's gradient table, with one entry for each volume."""
+
     b_values: np.ndarray
     vectors: np.ndarray  # of length 1 along the run's RAS-ordered axes; 0 where a volume has no direction
     shells: np.ndarray  # each volume's: 0 for b=0, then from 1 up by b-value

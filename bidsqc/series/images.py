@@ -17,18 +17,21 @@ FACES = (("left", "right"), ("back", "front"), ("bottom", "top"))
 
 
 def grid_metrics(run: Run, volumes: int, repetition_time: float | None) -> Measurement:
+    """`size_*` and `spacing_*`."""
     values = {f"size_{name}": float(size) for name, size in zip("xyzt", (*run.shape, volumes), strict=True)}
     values |= {f"spacing_{name}": float(size) for name, size in zip("xyz", run.spacing, strict=True)}
     return Measurement(values) | attempt(["spacing_tr"], lambda: [known_time(repetition_time)])
 
 
 def known_time(repetition_time: float | None) -> float:
+    """The repetition time. Raises Undefined if there is none."""
     if repetition_time is None:
         raise Undefined("neither the sidecar nor the header gives a repetition time")
     return repetition_time
 
 
 def summaries(image: np.ndarray, brain: np.ndarray) -> Measurement:
+    """`summary_fg_*` of the brain, and `summary_bg_*` of all else."""
     result = Measurement()
     for region, mask in (("fg", brain), ("bg", ~brain)):
         names = [f"summary_{region}_{each}" for each in formulas.Summary._fields]
@@ -37,6 +40,8 @@ def summaries(image: np.ndarray, brain: np.ndarray) -> Measurement:
 
 
 def bold_image_metrics(mean: np.ndarray, brain: np.ndarray) -> Measurement:
+    """MRIQC's spatial metrics of a BOLD run's mean image."""
+
     def widths() -> list[float]:
         each = [formulas.fwhm(mean, brain, axis) for axis in range(3)]
         return [*each, sum(each) / 3]
@@ -60,7 +65,7 @@ def ghost_to_signal(image: np.ndarray, brain: np.ndarray, axis: int) -> float:
 
 
 def ghost_level(image: np.ndarray, brain: np.ndarray, spacing: np.ndarray, axes: Sequence[int]) -> float:
-    """The same from medians of the air, so that scalp and eyes do not count. The worst of `axes`."""
+    """`ghost_to_signal` from medians of the air, so that scalp and eyes do not count. The worst of `axes`."""
     air = ndimage.distance_transform_edt(~brain, sampling=spacing) > SCALP_MM
     levels = []
     for axis in axes:

@@ -21,12 +21,14 @@ from bidsqc.series.realigned import Realigned
 from bidsqc.series.realignment import PARAMETERS, framewise_displacement, typical_volume
 
 MAX_NEGATIVE = 0.5  # of the brightest values; interpolation leaves far smaller negative ones
-# In less brain than this, across the slices, pulsation passes for a nod and adds 0.1 mm or more to FD.
+# In a thinner slab of brain, pulsation passes for a nod and adds 0.1 mm or more to FD.
 THINNEST_SLAB_MM = 50.0
 
 
 @dataclass(frozen=True, eq=False)
 class MeasuredRun:
+    """A realigned run with its head motion, from which all metrics and pictures are taken."""
+
     acquisition: Acquisition
     settings: MeasurementSettings
     realigned: Realigned
@@ -42,8 +44,8 @@ class MeasuredRun:
         """Raises Undefined for a slab that is too thin to have a framewise displacement."""
         if np.isnan(self.displacement).any():
             raise Undefined(
-                f"the slices cover under {THINNEST_SLAB_MM:g} mm of the brain, too little to tell a movement "
-                "across them from pulsation"
+                f"the run is a slab of under {THINNEST_SLAB_MM:g} mm of brain, too thin to tell a movement "
+                "from pulsation"
             )
 
     @property
@@ -78,19 +80,20 @@ def brain_among(loaded: Loaded[Acquisition], choices: np.ndarray, dummies: int =
 
 
 def mask_of(brain: StepResult) -> np.ndarray:
+    """The mask step's brain, in the run's RAS order."""
     assert brain.labels is not None
     return brain.labels.to_ras().data.astype(bool)
 
 
-def trusted_displacement(motion: np.ndarray, acquisition: Acquisition, brain: np.ndarray) -> np.ndarray:
+def trusted_displacement(motion: np.ndarray, brain: np.ndarray, spacing: np.ndarray) -> np.ndarray:
     """The framewise displacement for these `PARAMETERS`, or NaN for each step in too thin a slab."""
-    axis, steps = acquisition.slice_axis, framewise_displacement(motion)
-    side = bounding_box(brain)[axis]
-    thin = (side.stop - side.start) * acquisition.run.spacing[axis] < THINNEST_SLAB_MM
+    steps = framewise_displacement(motion)
+    thin = min(spacing * brain[bounding_box(brain)].shape) < THINNEST_SLAB_MM
     return np.full_like(steps, np.nan) if thin else steps
 
 
 def common_metrics(run: MeasuredRun) -> Measurement:
+    """The metrics of the grid, the motion, damaged slices and a cut brain."""
     realigned, cuts = run.realigned, images.cut_shares(run.realigned.brain)
 
     def dropout() -> list[float]:

@@ -178,7 +178,7 @@ def _single_band(run: MeasuredRun) -> list[Mosaic]:
 
 
 def _background(bold: Bold, mean: np.ndarray) -> Mosaic:
-    """Only slices above the eyes, and whatever is as bright as tissue is flat."""
+    """The air around the head. To hide the face, it starts above the eyes and draws all tissue flat."""
     run, brain = bold.acquisition.run, bold.realigned.brain
     share = mean / (BRIGHTEST_AIR * np.median(mean[brain]) or 1)
     shades = np.where(brain | (share >= 1), 255, 254 * np.sqrt(share.clip(0, 1))).astype(np.uint8)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from bidsqc.core.pipeline import Pipeline, Step
 from bidsqc.core.scan import Scan
 from bidsqc.core.settings import MeasurementSettings
-from bidsqc.series import bold, dwi, faults, panels
+from bidsqc.series import bold, dwi, findings, panels, peers
 from bidsqc.series.acquisition import load_bold, load_dwi
 from bidsqc.series.metrics import BOLD_METRICS, DWI_METRICS
 
@@ -47,12 +47,12 @@ BOLD = Pipeline(
     ),
     prepare=bold.prepare_bold,
     measure=Step("metrics", bold.measure_bold, _bold_methods),
-    find_faults=Step("findings", faults.bold_faults),
+    find_faults=Step("findings", findings.bold_faults),
     panels=panels.bold_panels,
     timeseries=bold.bold_timeseries,
     weights=lambda _: (),
     memory_gb=lambda shape: _memory_gb(shape, BRAIN_SHARE),
-    group_findings=lambda records, _: faults.short_runs(records),
+    group_findings=lambda records, _: peers.short_runs(records),
 )
 
 DWI = Pipeline(
@@ -75,12 +75,12 @@ DWI = Pipeline(
     ),
     find_faults=Step(
         "findings",
-        faults.dwi_faults,
+        findings.dwi_faults,
         "The gradient table's axes were checked by the fibres' coherence (after Jeurissen et al. 2014).",
     ),
     panels=panels.dwi_panels,
     timeseries=dwi.dwi_timeseries,
     weights=lambda _: (),
     memory_gb=lambda shape: _memory_gb(shape, 1.0),
-    group_findings=lambda records, _: faults.short_runs(records),
+    group_findings=lambda records, _: peers.short_runs(records),
 )

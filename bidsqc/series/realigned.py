@@ -23,6 +23,8 @@ LEAST_STRIPES = 0.005  # as a share of the brain's signal
 
 @dataclass(frozen=True, eq=False)
 class Realigned:
+    """The brain's voxels through time, and which slices of which volumes are damaged."""
+
     brain: np.ndarray
     signals: np.ndarray  # volumes by the brain's voxels
     means: Mapping[int, np.ndarray]  # each contrast's realigned mean image
@@ -60,10 +62,11 @@ def realign(
     least_dropout: tuple[float, float],
     keep: np.ndarray | None = None,
 ) -> Realigned:
-    """Volumes are compared with those of the same number in `contrasts`; a negative one with none.
+    """Resample each volume by its pose, and find its damaged slices.
 
+    Volumes are compared with those of the same number in `contrasts`; a negative one with none.
     `least_dropout` is the share of its signal that a dropped slice has lost, for a large slice and for the
-    smallest that is judged. `keep` holds flat indices.
+    smallest that is judged. `keep` holds the flat indices of voxels to keep as they were acquired.
     """
     run, axis = acquisition.run, acquisition.slice_axis
     to_mm = index_to_mm(run.shape, run.spacing)

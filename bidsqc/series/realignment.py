@@ -138,6 +138,7 @@ def typical_volume(volumes: Sequence[np.ndarray]) -> tuple[int, np.ndarray]:
 
 
 def index_to_mm(shape: Sequence[int], spacing: np.ndarray) -> np.ndarray:
+    """The affine from voxel indices to millimetres from the centre of the field of view."""
     return from_matvec(np.diag(spacing), -spacing * (np.array(shape) - 1) / 2)
 
 

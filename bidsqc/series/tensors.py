@@ -23,7 +23,7 @@ REARRANGEMENTS = np.array(
 
 @dataclass(frozen=True, eq=False)
 class Tensors:
-    """One for each voxel."""
+    """What is kept of each voxel's diffusion tensor."""
 
     anisotropy: np.ndarray  # FA, 0 to 1
     directions: np.ndarray  # the main eigenvectors

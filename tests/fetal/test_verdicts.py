@@ -12,7 +12,7 @@ from bidsqc.fetal.preparation import prepare
 from bidsqc.verdicts.policy import judge_scans
 from tests.fetal.phantoms import SCAN, blanked, displaced, every_third, head, stack_of, stored_as
 from training.fetal.corpus import read_stack
-from training.fetal.simulate import Damage, simulate
+from training.fetal.simulate import Damage, simulate_stack
 
 METHOD = MeasurementSettings(device="cpu")
 
@@ -89,7 +89,7 @@ def test_storage_and_scale_change_only_the_numbering_of_bad_slices(codes, bad):
 
 def test_quality_ranks_simulated_severity():
     rng = np.random.default_rng(0)
-    stacks = [simulate(head(), Damage(*level * rng.random(5)), rng) for level in np.linspace(0, 0.7, 8)]
+    stacks = [simulate_stack(head(), Damage(*level * rng.random(5)), rng) for level in np.linspace(0, 0.7, 8)]
     qualities = [judged(each.stack)[0].quality for each in stacks]
     assert spearmanr(qualities, [each.severity for each in stacks]).statistic < -0.8
 

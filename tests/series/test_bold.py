@@ -11,8 +11,8 @@ from bidsqc.core.errors import DataError, NoBrainFound
 from bidsqc.core.record import Provenance, Record
 from bidsqc.series import bold
 from bidsqc.series.brain_mask import epi_brain_mask
-from bidsqc.series.faults import short_runs
 from bidsqc.series.panels import bold_panels
+from bidsqc.series.peers import short_runs
 from bidsqc.series.pipeline import BOLD
 from bidsqc.verdicts.policy import judge_scans
 from tests.series import damage, phantoms

@@ -4,7 +4,7 @@ from scipy.spatial.transform import Rotation
 
 from bidsqc.fetal import faults
 from tests.fetal.phantoms import grid, head, stack_of
-from training.fetal.simulate import FAULTS, Damage, Protocol, simulate
+from training.fetal.simulate import FAULTS, Damage, Protocol, simulate_stack
 
 SIGNS = {
     "motion": ("slice_displacement", 1),
@@ -17,7 +17,7 @@ SIGNS = {
 
 
 def damaged(seed=0, **amounts):
-    return simulate(head(), Damage(**amounts), np.random.default_rng(seed))
+    return simulate_stack(head(), Damage(**amounts), np.random.default_rng(seed))
 
 
 @pytest.mark.parametrize("fault", FAULTS)
@@ -47,7 +47,9 @@ def test_oblique_slices_keep_a_volume_and_run_along_the_asked_axis():
     inside = (x / 18) ** 2 + (y / 36) ** 2 + (z / 18) ** 2 < 1
     across_the_long_axis = Rotation.from_euler("zx", [30, 90], degrees=True).as_matrix()
     protocol = Protocol(across_the_long_axis, pixel_mm=0.8, step_mm=3, thickness_mm=3)
-    stack = simulate(stack_of(inside, inside, (1, 1, 1)), Damage(), np.random.default_rng(0), protocol).stack
+    stack = simulate_stack(
+        stack_of(inside, inside, (1, 1, 1)), Damage(), np.random.default_rng(0), protocol
+    ).stack
     assert stack.image.spacing == pytest.approx([0.8, 0.8, 3])
     assert stack.image.data.sum() * stack.image.spacing.prod() == pytest.approx(inside.sum(), rel=0.02)
     assert stack.brain.any(axis=(0, 1)).sum() == pytest.approx(72 / 3, abs=1)

@@ -38,7 +38,7 @@ MARGIN_MM = 16
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class Anatomy:
     """A brain, a stack or an adult head, with fluid at an intensity near 1."""
 
     image: np.ndarray
@@ -81,7 +81,7 @@ def _inside_curve(points: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return Polygon(curve).contains_points(np.argwhere(np.ones(shape))).reshape(shape)
 
 
-def atlas_source(data: Path, age: str) -> Source:
+def atlas_source(data: Path, age: str) -> Anatomy:
     image, mask, tissues = (
         read_image(data / "fetal-atlas" / age / f"{name}.nii.gz").volume.to_ras()
         for name in ("srr", "mask", "parcellation")
@@ -90,13 +90,13 @@ def atlas_source(data: Path, age: str) -> Source:
     return _brain(scaled, mask.data > 0, tissues.data, image.spacing)
 
 
-def _phantom(stack: Stack) -> Source:
+def _phantom(stack: Stack) -> Anatomy:
     volume, brain = stack.image.to_ras(), stack.brain_mask.to_ras().data
     image = volume.data / np.percentile(volume.data[brain], 97)
     return _brain(image, brain, np.zeros(image.shape), volume.spacing)
 
 
-def _folded_brain(data: Path) -> Source:
+def _folded_brain(data: Path) -> Anatomy:
     """An adult brain at the size and contrast of a fetus near term, whose folds the atlas lacks."""
     volume = read_scan(data, "sub-stripped_T1w").to_ras()
     brain = ndimage.gaussian_filter((volume.data > 0).astype(np.float32), 3) > 0.4
@@ -106,16 +106,16 @@ def _folded_brain(data: Path) -> Source:
     return _brain(image, brain > 0.5, np.zeros(image.shape), np.full(3, 0.8))
 
 
-def _brain(image: np.ndarray, mask: np.ndarray, tissues: np.ndarray, spacing: np.ndarray) -> Source:
+def _brain(image: np.ndarray, mask: np.ndarray, tissues: np.ndarray, spacing: np.ndarray) -> Anatomy:
     padding = [(each, each) for each in np.ceil(MARGIN_MM / spacing).astype(int)]
     image, mask, tissues = (np.pad(each[bounding_box(mask)], padding) for each in (image, mask, tissues))
     mask = ndimage.binary_fill_holes(mask)
     distance = ndimage.distance_transform_edt(~mask, spacing) - ndimage.distance_transform_edt(mask, spacing)
     distance = ndimage.gaussian_filter(distance, 1.2 / spacing * (spacing < 2))
-    return Source((image * mask).astype(np.float32), distance.astype(np.float32), tissues, spacing)
+    return Anatomy((image * mask).astype(np.float32), distance.astype(np.float32), tissues, spacing)
 
 
-def _real(stack: Stack) -> Source:
+def _real(stack: Stack) -> Anatomy:
     pixel = stack.image.spacing[:2]
     distance = np.full(stack.brain.shape, 2.0 * MARGIN_MM)
     for index in np.flatnonzero(stack.brain.any(axis=(0, 1))):
@@ -123,17 +123,17 @@ def _real(stack: Stack) -> Source:
         outside, inside = (ndimage.distance_transform_edt(each, pixel) for each in (~mask, mask))
         distance[..., index] = ndimage.gaussian_filter(outside - inside, 0.6)
     image = stack.image.data / np.percentile(stack.image.data[stack.brain], 98)
-    return Source(image, distance, np.zeros(image.shape), stack.image.spacing)
+    return Anatomy(image, distance, np.zeros(image.shape), stack.image.spacing)
 
 
-def _adult(data: Path, name: str) -> Source:
+def _adult(data: Path, name: str) -> Anatomy:
     volume = read_scan(data, name)
     image = ndimage.zoom(volume.data, volume.spacing / 1.6, order=1)
     image /= np.percentile(image, 99)
-    return Source(image * (image > 0.06), np.ones(image.shape), np.zeros(image.shape), np.full(3, 1.6))
+    return Anatomy(image * (image > 0.06), np.ones(image.shape), np.zeros(image.shape), np.full(3, 1.6))
 
 
-def pack(data: Path, path: Path) -> None:
+def write_corpus(data: Path, path: Path) -> None:
     ages = sorted(folder.name for folder in (data / "fetal-atlas").glob("GA*"))
     sources = {
         f"{'validation' if age in VALIDATION_AGES else 'atlas'}.{age}": atlas_source(data, age)
@@ -154,14 +154,14 @@ def pack(data: Path, path: Path) -> None:
     np.savez_compressed(path, **arrays)
 
 
-def unpack(path: Path) -> dict[str, list[Source]]:
+def read_corpus(path: Path) -> dict[str, list[Anatomy]]:
     """The sources by kind: atlas, validation, phantom, folded, adult, real, and still (real, unmoved)."""
-    sources: dict[str, list[Source]] = {"still": []}
+    sources: dict[str, list[Anatomy]] = {"still": []}
     with np.load(path) as arrays:
         for name in sorted({key.rpartition(".")[0] for key in arrays}):
             image = arrays[f"{name}.image"].astype(np.float32) / LEVELS
             distance = (arrays[f"{name}.distance"].astype(np.float32) + 0.5) / STEPS_PER_MM
-            source = Source(image, distance, arrays[f"{name}.tissues"], arrays[f"{name}.spacing"])
+            source = Anatomy(image, distance, arrays[f"{name}.tissues"], arrays[f"{name}.spacing"])
             sources.setdefault(name.partition(".")[0], []).append(source)
             if name.startswith("real.") and name != f"real.{MOVED}":
                 sources["still"].append(source)
@@ -173,4 +173,4 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path)
     parser.add_argument("corpus", type=Path)
     arguments = parser.parse_args()
-    pack(arguments.data, arguments.corpus)
+    write_corpus(arguments.data, arguments.corpus)

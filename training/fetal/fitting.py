@@ -13,7 +13,7 @@ WARM_UP, COOL_DOWN = 0.02, 0.7  # shares of the steps
 REPORTS = 20
 
 
-def fit(
+def fit_network(
     network: nn.Module,
     losses: Iterator[torch.Tensor],
     validate: Callable[[], str],

@@ -4,13 +4,13 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from training.fetal.corpus import CORTEX, OUTER_CSF, VENTRICLES, Source
+from training.fetal.corpus import CORTEX, OUTER_CSF, VENTRICLES, Anatomy
 
 
 class Brain:
     """A source, and the heads that can be made of it."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Anatomy) -> None:
         self.spacing = source.spacing
         self.image = torch.tensor(source.image)
         self.distance = torch.tensor(source.distance)

@@ -13,7 +13,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits as cross_entrop
 from bidsqc.fetal import MASK_WEIGHTS
 from bidsqc.fetal.networks import MaskNetwork
 from bidsqc.io.weights import with_weights
-from training.fetal.fitting import fit
+from training.fetal.fitting import fit_network
 from training.fetal.scenes import Scenes, Sections
 
 LEARNING_RATE = 1e-3
@@ -60,7 +60,7 @@ def batches(sections: Sections) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
         yield from ((image.mT.contiguous(), label.mT) for image, label in fresh)
 
 
-def losses(network: MaskNetwork, sections: Sections, steps: range) -> Iterator[torch.Tensor]:
+def mask_losses(network: MaskNetwork, sections: Sections, steps: range) -> Iterator[torch.Tensor]:
     """The first layers keep what they learnt from photographs, which also saves a third of each step."""
     frozen = nn.ModuleList([network.stem, network.stages[0]]).requires_grad_(False)
     for step, (image, label) in zip(steps, batches(sections), strict=False):
@@ -101,7 +101,9 @@ def main() -> None:
     else:
         start_from_resnet(network, arguments.resnet)
     steps = range(arguments.resume_at, arguments.steps)
-    fit(network, losses(network, sections, steps), validate, steps, arguments.weights, LEARNING_RATE)
+    fit_network(
+        network, mask_losses(network, sections, steps), validate, steps, arguments.weights, LEARNING_RATE
+    )
 
 
 if __name__ == "__main__":

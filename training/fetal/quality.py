@@ -12,7 +12,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from bidsqc.fetal import QUALITY_WEIGHTS
 from bidsqc.fetal.networks import QualityNetwork
-from training.fetal.fitting import fit
+from training.fetal.fitting import fit_network
 from training.fetal.table import read_rounds
 
 BATCH = 32
@@ -30,7 +30,7 @@ def padded(rows: list[dict], reverse: bool = False) -> tuple[torch.Tensor, ...]:
     return descriptors, present, damage, torch.tensor([row["severity"] for row in rows])
 
 
-def losses(network: QualityNetwork, rows: list[dict]) -> Iterator[torch.Tensor]:
+def quality_losses(network: QualityNetwork, rows: list[dict]) -> Iterator[torch.Tensor]:
     rng = np.random.default_rng(0)
     while True:
         chosen = [rows[index] for index in rng.integers(len(rows), size=BATCH)]
@@ -69,7 +69,14 @@ def main() -> None:
             f"Spearman {spearmanr(of_stacks, severity).statistic:.3f}"
         )
 
-    fit(network, losses(network, rows), validate, range(arguments.steps), arguments.weights, LEARNING_RATE)
+    fit_network(
+        network,
+        quality_losses(network, rows),
+        validate,
+        range(arguments.steps),
+        arguments.weights,
+        LEARNING_RATE,
+    )
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from scipy.spatial.transform import Rotation
 
 from bidsqc.fetal.networks import MaskNetwork, as_slices, resized
 from bidsqc.fetal.slices import section_radius_mm
-from training.fetal.corpus import MARGIN_MM, Source, unpack
+from training.fetal.corpus import MARGIN_MM, Anatomy, read_corpus
 from training.fetal.heads import Brain
 from training.fetal.simulate import cut_slices
 
@@ -45,7 +45,7 @@ def simulated_sections(brain: Brain, rng: np.random.Generator) -> torch.Tensor:
     return torch.stack([cut[:, 0] / cut[:, 1].clamp(min=0.01), cut[:, 1], cut[:, 2] + FAR], dim=1).half()
 
 
-def real_sections(source: Source) -> torch.Tensor:
+def real_sections(source: Anatomy) -> torch.Tensor:
     """Around the head: the slices with brain, and some beyond, whose face and neck can pass for one."""
     brain = source.distance < 0
     pixel = section_radius_mm(brain, source.spacing) / MaskNetwork.RADIUS_PIXELS
@@ -60,7 +60,7 @@ def real_sections(source: Source) -> torch.Tensor:
     ].half()
 
 
-def whole_slices(source: Source, pixel_mm: float) -> torch.Tensor:
+def whole_slices(source: Anatomy, pixel_mm: float) -> torch.Tensor:
     """Every slice of a real stack with its whole field of view."""
     far = source.distance >= MARGIN_MM
     depth = np.where(far, FAR, ((source.distance - LABEL_MARGIN_MM) / pixel_mm).clip(max=FAR))
@@ -68,7 +68,7 @@ def whole_slices(source: Source, pixel_mm: float) -> torch.Tensor:
     return resized(torch.cat(channels, dim=1), source.spacing, pixel_mm)
 
 
-def adult_sections(source: Source, rng: np.random.Generator) -> torch.Tensor:
+def adult_sections(source: Anatomy, rng: np.random.Generator) -> torch.Tensor:
     """Slices of 3 mm through an adult head, which holds no fetal brain. Half have their contrast reversed."""
     count = 2 * SECTIONS_PER_HEAD
     poses = np.tile(np.eye(4), (count, 1, 1))
@@ -80,7 +80,7 @@ def adult_sections(source: Source, rng: np.random.Generator) -> torch.Tensor:
     return torch.cat([image, torch.ones_like(image), torch.full_like(image, FAR)], dim=1).half()
 
 
-def cut_all(sources: dict[str, list[Source]], heads: int) -> dict[str, list[torch.Tensor]]:
+def cut_all(sources: dict[str, list[Anatomy]], heads: int) -> dict[str, list[torch.Tensor]]:
     """Batches of sections by kind: simulated, validation, real, maternal and adult."""
     rng = np.random.default_rng(0)
     torch.manual_seed(0)
@@ -100,4 +100,4 @@ if __name__ == "__main__":
     parser.add_argument("sections", type=Path)
     parser.add_argument("--heads", type=int, default=133)
     arguments = parser.parse_args()
-    torch.save(cut_all(unpack(arguments.corpus), arguments.heads), arguments.sections)
+    torch.save(cut_all(read_corpus(arguments.corpus), arguments.heads), arguments.sections)

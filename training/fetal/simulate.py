@@ -50,7 +50,7 @@ class Simulated:
     severity: float  # 0 to 1, from the faults as they fell
 
 
-def simulate(
+def simulate_stack(
     source: Stack, damage: Damage, rng: np.random.Generator, protocol: Protocol | None = None
 ) -> Simulated:
     """Acquire `source` again. Without a protocol it keeps its own slices, as a real stack must."""

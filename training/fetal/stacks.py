@@ -13,7 +13,7 @@ from bidsqc.core.volume import Volume
 from bidsqc.fetal.slices import section_radius_mm
 from bidsqc.fetal.stack import Stack
 from training.fetal.heads import Brain
-from training.fetal.simulate import FAULTS, Damage, Protocol, Simulated, simulate
+from training.fetal.simulate import FAULTS, Damage, Protocol, Simulated, simulate_stack
 
 CHANCE_OF_FAULT = {"motion": 0.6, "dropout": 0.3, "blur": 0.25, "bias": 0.3, "noise": 0.22, "cut": 0.12}
 
@@ -43,7 +43,7 @@ def atlas_head(brain: Brain, rng: np.random.Generator) -> Stack:
     return Stack(Volume(np.abs(image), affine), depth < rng.uniform(-2, 3.5))
 
 
-def varied(stack: Stack, rng: np.random.Generator) -> Stack:
+def varied_stack(stack: Stack, rng: np.random.Generator) -> Stack:
     """A real stack's head at another size and contrast, mirrored, and with a tighter or wider mask."""
     box = bounding_box(stack.brain, np.array([16, 16, 2]))
     flips = tuple(np.flatnonzero(rng.random(3) < 0.5).tolist())
@@ -60,9 +60,9 @@ def examples(source: Brain | Stack, count: int, rng: np.random.Generator) -> Ite
     head = atlas_head(source, rng) if isinstance(source, Brain) else source
     for _ in range(count):
         if isinstance(source, Brain):
-            example = simulate(head, draw_damage(rng), rng, draw_protocol(rng))
+            example = simulate_stack(head, draw_damage(rng), rng, draw_protocol(rng))
         else:
-            example = simulate(varied(head, rng), draw_damage(rng), rng)
+            example = simulate_stack(varied_stack(head, rng), draw_damage(rng), rng)
         if rng.random() < 0.02:
             yield _ruined(example, rng)
         else:

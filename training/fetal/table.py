@@ -9,7 +9,7 @@ import torch
 
 from bidsqc.core.progress import Progress
 from bidsqc.fetal.descriptors import describe
-from training.fetal.corpus import unpack
+from training.fetal.corpus import read_corpus
 from training.fetal.heads import Brain
 from training.fetal.stacks import examples
 
@@ -19,7 +19,7 @@ HEADS = {"atlas": 2, "validation": 2, "folded": 3, "still": 3}  # of each source
 
 def simulated_round(corpus: Path, seed: int) -> list[dict]:
     """One row for each stack: whether it is for validation, its descriptors, and its damage."""
-    sources, rng, rows = unpack(corpus), np.random.default_rng(seed), []
+    sources, rng, rows = read_corpus(corpus), np.random.default_rng(seed), []
     with Progress(sum(len(sources[kind]) * heads for kind, heads in HEADS.items()), "Simulating") as progress:
         for kind, heads in HEADS.items():
             for source in sources[kind]:

@@ -15,6 +15,8 @@ FEWEST_VOXELS = 50
 
 
 class BiasField:
+    """One stack's N4 field, which the three bias metrics share."""
+
     def __init__(self, stack: Stack) -> None:
         self._stack = stack
         self._field = _fit(stack)

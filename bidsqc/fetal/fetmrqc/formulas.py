@@ -15,6 +15,7 @@ Formula = Callable[[np.ndarray, np.ndarray], float]
 
 
 def centroid_variance(_: np.ndarray, mask: np.ndarray) -> float:
+    """The variance of the slices' mask centres, summed over both axes, in pixels squared."""
     require_brain(mask)
     rows, columns, slices = np.nonzero(mask)
     areas = np.bincount(slices)
@@ -24,6 +25,7 @@ def centroid_variance(_: np.ndarray, mask: np.ndarray) -> float:
 
 
 def closing_change(_: np.ndarray, mask: np.ndarray) -> float:
+    """The share that a closing over three slices adds to the mask."""
     require_brain(mask)
     widened = ndimage.maximum_filter1d(mask, 3, axis=2, mode="nearest")
     closed = ndimage.minimum_filter1d(widened, 3, axis=2, mode="nearest")
@@ -31,6 +33,7 @@ def closing_change(_: np.ndarray, mask: np.ndarray) -> float:
 
 
 def rank_error(image: np.ndarray, _: np.ndarray) -> float:
+    """The lowest rank that fits the slices within RANK_TOLERANCE, times its relative error."""
     matrix = image.reshape(-1, image.shape[2])
     energies = np.linalg.eigvalsh(matrix.T @ matrix).clip(min=0)  # squared singular values, rising
     if not energies.any():
@@ -53,6 +56,8 @@ def sobel(values: np.ndarray) -> np.ndarray:
 
 
 def filter_change(edge_filter: Callable[[np.ndarray], np.ndarray], of_mask: bool) -> Formula:
+    """The formula for the mean absolute difference between the image, or the mask, and its filtered form."""
+
     def formula(image: np.ndarray, mask: np.ndarray) -> float:
         values = mask.astype(np.float64) if of_mask else image
         return np.abs(edge_filter(values) - values).mean()
@@ -61,6 +66,8 @@ def filter_change(edge_filter: Callable[[np.ndarray], np.ndarray], of_mask: bool
 
 
 def in_brain(statistic: Callable[[np.ndarray], float]) -> Formula:
+    """The formula for a statistic of the intensities inside the mask."""
+
     def formula(image: np.ndarray, mask: np.ndarray) -> float:
         require_brain(mask)
         return statistic(image[mask])
@@ -91,13 +98,13 @@ def bin_numbers(values: np.ndarray) -> np.ndarray:
     if low == high:
         return np.zeros(len(values), np.intp)
     width = (high - low) / BINS
-    bins = ((values - low) / width).astype(np.intp)
+    bins = np.rint((values - low) / width)  # the nearest edge, which is then compared exactly
     bins -= values < low + bins * width
-    bins += values >= low + (bins + 1) * width
-    return np.minimum(bins, BINS - 1)
+    return np.minimum(bins, BINS - 1).astype(np.intp)
 
 
 def histogram_entropy(cells: np.ndarray) -> float:
+    """The entropy in nats of a histogram, given each value's cell number."""
     counts = np.bincount(cells)
     shares = counts[counts > 0] / len(cells)
     return -float(shares @ np.log(shares))

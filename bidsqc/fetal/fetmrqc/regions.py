@@ -11,6 +11,8 @@ from bidsqc.fetal.stack import Stack
 
 @dataclass(frozen=True)
 class Region:
+    """The field of view or the box around the brain, with all its slices or the middle third."""
+
     cropped: bool  # to the box around the mask
     # FetMRQC has two middle thirds: some metrics leave out the last slice, and others keep it.
     slices: Literal["all", "third", "third_with_end"]
