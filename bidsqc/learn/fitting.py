@@ -41,9 +41,10 @@ class RecipeFitter:
     def __init__(self, study: RatedScans, features: Sequence[str], plan: Plan) -> None:
         self.study, self.features, self.plan = study, np.array(features), plan
         self.raw = study.metrics[list(features)].to_numpy(dtype=float)
-        self.values = FillAndClip().fit_transform(self.raw)  # what the features are selected on
+        usual = FillAndClip().fit(self.raw)
+        self.values = usual.transform(self.raw)  # what the features are selected on
         self.target = study.rating if plan.task == "regression" else study.excluded.astype(int)
-        self._tidiers: dict[float, FillAndClip] = {}
+        self._tidiers = {usual.width: usual}
         self._selections: dict[tuple[float | None, bool, bool], np.ndarray] = {}
 
     def fit(self, recipe: Recipe, trees: int) -> FittedRecipe:

@@ -1,5 +1,6 @@
 """The inner loop: choose a recipe, fit it and calibrate it, from the training scans alone."""
 
+import heapq
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -13,7 +14,7 @@ from bidsqc.learn.splits import inner_splits
 from bidsqc.verdicts.model import Line, Scorer, Variant
 from bidsqc.verdicts.predictor import sigmoid
 
-MIN_SHARE_FOR_FALLBACK = 0.25  # of the features, that must be left for that second fit
+MIN_SHARE_FOR_FALLBACK = 0.25  # of the features, that must be left for a fit without those with gaps
 
 
 @dataclass(frozen=True)
@@ -26,35 +27,45 @@ class ChosenRecipe:
 
 def choose_and_fit(study: RatedScans, plan: Plan) -> ChosenRecipe:
     """If it uses metrics that scans may lack, the best recipe is fitted once more without them."""
-    scores = _held_out_scores(study, plan, plan.features, plan.recipes)
-    best = int(np.argmin([_loss(score, study, plan) for score in scores]))
-    recipe = plan.recipes[best]
-    fits = [(RecipeFitter(study, plan.features, plan).fit(recipe, plan.trees), scores[best])]
+    recipe, score = best_recipe(study, plan, plan.features, plan.recipes)
+    fits = [(RecipeFitter(study, plan.features, plan).fit(recipe, plan.trees), score)]
     gaps = {name for name in plan.features if study.metrics[name].isna().any()} | set(plan.optional)
     always_there = [name for name in plan.features if name not in gaps]
     if gaps & set(fits[0][0].metrics) and len(always_there) >= MIN_SHARE_FOR_FALLBACK * len(plan.features):
-        [score] = _held_out_scores(study, plan, always_there, [recipe])
+        _, score = best_recipe(study, plan, always_there, [recipe])
         fits.append((RecipeFitter(study, always_there, plan).fit(recipe, plan.trees), score))
     variants = [_calibrated(fitted, score, study, plan) for fitted, score in fits]
     return ChosenRecipe(recipe, Scorer(variants, [fitted.predictor.arrays for fitted, _ in fits]))
 
 
-def _held_out_scores(
+def best_recipe(
     study: RatedScans, plan: Plan, features: Sequence[str], recipes: Sequence[Recipe]
-) -> np.ndarray:
+) -> tuple[Recipe, np.ndarray]:
+    """The recipe with the least loss over the inner folds, and its held-out score for each scan.
+
+    A loss only grows from fold to fold. So the recipe with the least loss so far gets its next fold, and the
+    first to lead with all folds done is the best. The others' remaining fits could not change that.
+    """
+    folds = [
+        (RecipeFitter(study.take(train), features, plan), study.take(test), test)
+        for train, test in inner_splits(study, plan)
+    ]
     scores = np.zeros((len(recipes), len(study)))
-    for train, test in inner_splits(study, plan):
-        fitter, held_out = RecipeFitter(study.take(train), features, plan), study.take(test)
-        for index, recipe in enumerate(recipes):
-            scores[index, test] = fitter.fit(recipe, min(plan.trees, plan.search_trees)).score(held_out)
-    return scores
-
-
-def _loss(score: np.ndarray, study: RatedScans, plan: Plan) -> float:
-    """Squared error, which is steadier than AUC on few bad scans: of the rating, or of the probability."""
-    if plan.task == "regression":
-        return float(np.mean((np.clip(score, study.rating.min(), study.rating.max()) - study.rating) ** 2))
-    return float(np.mean((sigmoid(np.polyval(platt(score, study.excluded), score)) - study.excluded) ** 2))
+    queue = [(0.0, index, 0) for index in range(len(recipes))]  # loss, recipe, folds done
+    while True:
+        loss, index, done = heapq.heappop(queue)
+        if done == len(folds):
+            return recipes[index], scores[index]
+        fitter, held_out, rows = folds[done]
+        scores[index, rows] = fitter.fit(recipes[index], min(plan.trees, plan.search_trees)).score(held_out)
+        # The loss is a squared error, which is steadier than AUC on few bad scans.
+        if plan.task == "regression":
+            rating = np.clip(scores[index, rows], study.rating.min(), study.rating.max())
+            loss += float(np.sum((rating - held_out.rating) ** 2))
+        elif done + 1 == len(folds):  # of the probability, whose calibration needs every fold
+            p_exclude = sigmoid(np.polyval(platt(scores[index], study.excluded), scores[index]))
+            loss = float(np.sum((p_exclude - study.excluded) ** 2))
+        heapq.heappush(queue, (loss, index, done + 1))
 
 
 def _calibrated(fitted: FittedRecipe, held_out: np.ndarray, study: RatedScans, plan: Plan) -> Variant:
