@@ -14,6 +14,7 @@ from bidsqc.learn.evaluation import verdict_counts
 from bidsqc.learn.rated_scans import RatedScans
 from bidsqc.learn.recipes import Recipe, search_space
 from bidsqc.learn.scores import all_scores, auc, intervals
+from bidsqc.learn.search import best_recipe
 from bidsqc.learn.splits import inner_splits, outer_splits
 from bidsqc.learn.training import train
 from bidsqc.ratings.agreement import agreement, agreement_sections
@@ -54,6 +55,19 @@ def test_no_step_sees_a_subject_that_it_is_scored_on(monkeypatch):
     monkeypatch.setattr(fitting.FittedRecipe, "score", compare)
     train(STUDY, plan_of(Recipe("linear")))
     assert checked == [set()] * 24
+
+
+def test_the_search_finds_the_best_recipe_without_fitting_hopeless_ones_in_every_fold(monkeypatch):
+    recipes = [Recipe("linear", scaling=None, pca=True, winnow=w) for w in (False, True)]
+    recipes += [Recipe("linear"), Recipe("extra trees"), Recipe("linear", scaled_by="subject", pca=True)]
+    study = replace(STUDY, metrics=STUDY.metrics.assign(efc=1e4 * STUDY.metrics["efc"]))  # PCA keeps only it
+    alone = [best_recipe(study, plan_of(), FEATURES, [each])[1] for each in recipes]
+    best = np.argmin([np.mean((each.clip(0, 4) - study.rating) ** 2) for each in alone])
+    fit, fitted = fitting.RecipeFitter.fit, []
+    monkeypatch.setattr(fitting.RecipeFitter, "fit", lambda *given: fitted.append(given[1]) or fit(*given))
+    recipe, scores = best_recipe(study, plan_of(), FEATURES, recipes)
+    assert (recipe, scores.tolist()) == (recipes[best], alone[best].tolist())
+    assert (fitted.count(recipe), fitted.count(recipes[0])) == (4, 1)
 
 
 def test_a_folds_predictions_do_not_depend_on_its_own_ratings_or_on_each_other():
