@@ -8,7 +8,7 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -20,7 +20,9 @@ from bidsqc.io.files import write_text
 
 MAX_MEGABYTES = 256
 SEPARATORS = "\t;,"
+PADDING = " \t\n\0\xa0\ufeff"
 ROWS_ABOVE_HEADER = 30
+ROWS_AT_ONCE = 5000
 EMPTY = frozenset({"", "n/a", "N/A"})
 SUMMARY_ROWS = frozenset({"total", "totals", "grand total", "sum", "mean", "average"})
 
@@ -40,29 +42,33 @@ SERIAL_DATE = re.compile(r"[3-7]\d{4}([.,]\d+)?")
 SERIAL_DAY_ZERO = datetime(1899, 12, 30, tzinfo=UTC)
 
 
-def read_table(path: Path, keys: Collection[str] = ()) -> pd.DataFrame:
+def read_table(
+    path: Path, keys: Collection[str] = (), numeric: Callable[[list[str]], Collection[str]] = lambda _: ()
+) -> pd.DataFrame:
     """Every cell as text, so that labels keep their leading zeros; `read_numbers` makes numbers of them.
 
     Column names are in lower case, with underscores for spaces. Empty and n/a cells are missing. The index is
     the line in the file. The header is the widest of the first rows that holds one of the names in `keys`.
+
+    `numeric` picks from the names those that will go to `read_numbers`. If all their cells are plain numbers,
+    they come as floats at once, which in a large table saves most of the time and memory.
     """
-    text = _read_text(path)
-    separator, header_line, header = _find_header(path, text, keys)
+    content = _read_content(path)
+    separator, header_line, header = _find_header(path, content, keys)
     names = [column_name(cell) for cell in header]
     if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
         raise DataError(f"{path}, line {header_line}: more than one column is named {', '.join(repeated)}.")
+
+    def rows() -> Iterator[Row]:
+        return _body(path, _rows(content, separator, strict=True), header_line, header)
+
     try:
-        rows = {
-            line: _fit(path, line, cells, len(header))
-            for line, cells in _rows(text, separator, strict=True)
-            if line > header_line and cells != header
-        }
+        wanted = numeric([name for name in names if name])
+        table = _with_plain_numbers(rows(), names, wanted) if wanted else None
+        table = _as_frame(rows(), names) if table is None else table
     except csv.Error as error:
         raise DataError(f"{path} cannot be split into cells ({error}). Check its quotes.") from error
-    if rows and _is_summary(rows[max(rows)]):
-        del rows[max(rows)]
-    table = pd.DataFrame(list(rows.values()), index=list(rows), columns=names, dtype="str")
-    return table.loc[:, [bool(name) for name in names]]
+    return table.drop(columns="", errors="ignore")
 
 
 def column_name(text: str) -> str:
@@ -74,33 +80,36 @@ def first_column(table: pd.DataFrame, names: Collection[str]) -> str | None:
     return next((name for name in names if name in table.columns), None)
 
 
-def _read_text(path: Path) -> str:
+def _read_content(path: Path) -> bytes:
+    """In UTF-8, which takes a quarter of the memory that `io.StringIO` does."""
     try:
         if path.stat().st_size > MAX_MEGABYTES * 2**20:
             raise DataError(f"{path} is larger than {MAX_MEGABYTES} MB, the limit for a table.")
-        return unicodedata.normalize("NFC", path.read_text(encoding="utf-8-sig"))
+        return unicodedata.normalize("NFC", path.read_text(encoding="utf-8-sig")).encode()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     except UnicodeDecodeError as error:
         raise DataError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8" or as UTF-8 TSV.') from error
 
 
-def _rows(text: str, separator: str, strict: bool) -> Iterator[Row]:
+def _rows(content: bytes, separator: str, strict: bool) -> Iterator[Row]:
     """The rows that hold something. Code fences come along when a table is copied from a chat."""
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=strict)
+    lines = io.TextIOWrapper(io.BytesIO(content), "utf-8")
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
     for raw in reader:
-        cells = [cell.strip(" \t\n\0\xa0\ufeff") for cell in raw]
+        padded = any(map("".join(raw).__contains__, PADDING))
+        cells = [cell.strip(PADDING) for cell in raw] if padded else raw
         if any(cells) and not cells[0].startswith("```"):
             yield reader.line_num, cells
 
 
-def _find_header(path: Path, text: str, keys: Collection[str]) -> tuple[str, int, list[str]]:
-    if not text.strip():
+def _find_header(path: Path, content: bytes, keys: Collection[str]) -> tuple[str, int, list[str]]:
+    if not content.strip():
         raise DataError(f"{path} is empty.")
     best, width = None, 0
     for separator in SEPARATORS:
         try:
-            top = list(itertools.islice(_rows(text, separator, strict=False), ROWS_ABOVE_HEADER))
+            top = list(itertools.islice(_rows(content, separator, strict=False), ROWS_ABOVE_HEADER))
         except csv.Error:  # a cell of absurd length: this is not the separator
             continue
         for line, cells in top:
@@ -113,15 +122,40 @@ def _find_header(path: Path, text: str, keys: Collection[str]) -> tuple[str, int
     return best
 
 
-def _fit(path: Path, line: int, cells: list[str], width: int) -> list[str | None]:
+def _body(path: Path, rows: Iterable[Row], header_line: int, header: list[str]) -> Iterator[Row]:
+    """The rows below the header, at its width, without a repeat of it or a summary at the end."""
+    last = None
+    for line, cells in rows:
+        if line > header_line and cells != header:
+            if last:
+                yield last
+            last = line, _fit(path, line, cells, len(header))
+    if last and not _is_summary(last[1]):
+        yield last
+
+
+def _fit(path: Path, line: int, cells: list[str], width: int) -> list[str]:
     """A row of the header's width. Nobody can tell which cell is lacking, unless there is only a name."""
+    if len(cells) == width:
+        return cells
     if any(cells[width:]) or 1 < len(cells) < width:
         raise DataError(
             f"{path}, line {line}: {len(cells)} cells under a header of {width}. "
             "Write n/a for a missing value, and put quotes around a value that holds the separator."
         )
-    values = [None if cell in EMPTY else _unguarded(cell) if "'" in cell else cell for cell in cells[:width]]
-    return values + [None] * (width - len(cells))
+    return cells[:width] + [""] * (width - len(cells))
+
+
+def _is_summary(cells: list[str]) -> bool:
+    return next((cell for cell in cells if cell not in EMPTY), "").casefold().rstrip(":") in SUMMARY_ROWS
+
+
+def _as_frame(rows: Iterable[Row], names: Sequence[str]) -> pd.DataFrame:
+    values = {
+        line: [None if cell in EMPTY else _unguarded(cell) if "'" in cell else cell for cell in cells]
+        for line, cells in rows
+    }
+    return pd.DataFrame(list(values.values()), index=list(values), columns=names, dtype="str")
 
 
 def _unguarded(cell: str) -> str:
@@ -129,13 +163,53 @@ def _unguarded(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and FORMULA_START.match(cell, 1) else cell
 
 
-def _is_summary(cells: list[str | None]) -> bool:
-    return next((cell for cell in cells if cell), "").casefold().rstrip(":") in SUMMARY_ROWS
+def _with_plain_numbers(
+    rows: Iterator[Row], names: Sequence[str], numeric: Collection[str]
+) -> pd.DataFrame | None:
+    """With floats in the `numeric` columns. None if a cell there is neither a plain number nor empty."""
+    is_number = [name in numeric for name in names]
+    is_text = [bool(name) and name not in numeric for name in names]
+    texts: list[Row] = []
+    numbers = []
+
+    def packed_rows() -> Iterator[str]:
+        for line, cells in rows:
+            texts.append((line, list(itertools.compress(cells, is_text))))
+            yield "\t".join(itertools.compress(cells, is_number)) + "\n"
+
+    lines, width = packed_rows(), sum(is_number)
+    while some := list(itertools.islice(lines, ROWS_AT_ONCE)):
+        packed = "".join(some)
+        # pandas would end a cell at any of these.
+        if "\0" in packed or packed.count("\n") + packed.count("\t") != len(some) * width:
+            return None
+        part = pd.read_csv(
+            io.BytesIO(packed.encode()),
+            sep="\t",
+            quoting=csv.QUOTE_NONE,
+            na_values=EMPTY,
+            keep_default_na=False,
+            names=range(width),
+            skip_blank_lines=False,
+            low_memory=False,
+        )
+        if any(dtype.kind not in "if" for dtype in part.dtypes):
+            return None
+        numbers.append(part.to_numpy(dtype=float))
+    if not numbers:
+        return None
+    table = _as_frame(texts, list(itertools.compress(names, is_text)))
+    floats = pd.DataFrame(
+        np.concatenate(numbers), table.index, list(itertools.compress(names, is_number)), copy=False
+    )
+    return table.join(floats)[[name for name in names if name]]
 
 
 def tsv_text(table: pd.DataFrame) -> str:
     text_columns = table.select_dtypes(exclude=["number", "bool"]).columns
     safe = table.assign(**{name: table[name].map(_as_text) for name in text_columns})
+    # Python writes a float as NumPy does, and sooner.
+    safe = safe.astype(dict.fromkeys(table.select_dtypes("float64").columns, object))
     return safe.rename(columns=_as_text).to_csv(sep="\t", index=False, na_rep="n/a", lineterminator="\n")
 
 
@@ -147,7 +221,7 @@ def _as_text(cell: object) -> object:
     """One line, with an apostrophe before what a spreadsheet would run as a formula."""
     if not isinstance(cell, str):
         return cell
-    line = re.sub(r"[\x00-\x1f\x85\u2028\u2029]+", " ", cell)
+    line = cell if cell.isprintable() else re.sub(r"[\x00-\x1f\x85\u2028\u2029]+", " ", cell)
     return f"'{line}" if FORMULA_START.match(line) else line or None
 
 
@@ -156,14 +230,16 @@ def read_numbers(table: pd.DataFrame, columns: Sequence[str], path: Path) -> pd.
 
     1,234 can be read in two ways. The other cells of its column decide, or else those of the table.
     """
-    cells = {name: table[name].dropna() for name in columns}
+    numbers = table[list(columns)]
+    cells = {name: column.dropna() for name, column in numbers.items() if column.dtype != float}
     if any("," in "".join(column.tolist()) for column in cells.values()):
         marks = {name: _decimal_marks(column) for name, column in cells.items()}
     else:
-        marks = {name: {"."} for name in columns}
+        marks = {name: {"."} for name in cells}
     everywhere: set[str] = set().union(*marks.values())
-    result = {name: _numbers(column, marks[name] or everywhere, path) for name, column in cells.items()}
-    numbers = pd.DataFrame(result, index=table.index, columns=list(columns), dtype=float)
+    if cells:
+        read = {name: _numbers(column, marks[name] or everywhere, path) for name, column in cells.items()}
+        numbers = pd.DataFrame(dict(numbers.items()) | read, index=table.index, dtype=float)
     return numbers.where(np.isfinite(numbers))
 
 
@@ -217,7 +293,9 @@ def _date_readings(cell: str) -> dict[str, datetime]:
 
 def mostly_numbers(column: pd.Series) -> bool:
     """Whether a column of unknown meaning holds measurements. A stray word in it is then an error."""
-    cells = column.dropna()
+    cells = column.dropna().tolist()
+    with contextlib.suppress(ValueError):  # all at once, where all are plain
+        return bool(np.array(cells, dtype=float).size)
     return sum(bool(_readings(cell)) for cell in cells) > len(cells) / 2
 
 

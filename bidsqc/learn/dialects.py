@@ -104,7 +104,7 @@ def with_mriqc_version(dialect: Dialect, values: pd.DataFrame, kind: TableKind |
 
 def without_placeholders(dialect: Dialect, values: pd.DataFrame, cells: pd.DataFrame) -> pd.DataFrame:
     """NaN where MRIQC or FetMRQC stored a number for something that they could not measure."""
-    values = values.copy()
+    values = values.copy(deep=False)
     if dialect.profile == "adult" and not dialect.own:
         air = values.reindex(columns=["summary_bg_median", "summary_bg_mean"])
         values.loc[(air == 0).any(axis=1), dialect.needing_air] = None

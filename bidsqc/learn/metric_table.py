@@ -1,6 +1,7 @@
 """A table of metrics from bidsqc, MRIQC or FetMRQC, with each scan's name, subject and site."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,7 +31,7 @@ class MetricTable:
 
     path: Path
     dialect: Dialect
-    cells: pd.DataFrame  # every column, as text
+    cells: pd.DataFrame  # every column, as `read_table` gives it
     metrics: pd.DataFrame
     scans: pd.DataFrame  # name, subject, site, suffix, flags, current: text, empty where unknown
 
@@ -42,7 +43,11 @@ class MetricTable:
 
 def read_metric_table(path: Path, kind: TableKind | None = None) -> MetricTable:
     """`kind` outranks the guess at whose metrics these are."""
-    cells = read_table(path, NAME_COLUMNS)
+
+    def known_metrics(columns: Collection[str]) -> Collection[str]:
+        return known.metrics if kind != "other" and (known := dialects.by_columns(columns)) else ()
+
+    cells = read_table(path, NAME_COLUMNS, known_metrics)
     if cells.empty:
         raise DataError(f"{path} has a header but no scans.")
     known = None if kind == "other" else dialects.by_columns(cells.columns)
@@ -63,9 +68,8 @@ def read_metric_table(path: Path, kind: TableKind | None = None) -> MetricTable:
 
 def _scans(cells: pd.DataFrame, path: Path) -> pd.DataFrame:
     names = scan_names(cells, path)
-    labels = names.map(subject_in)
-    if column := first_column(cells, SUBJECT_COLUMNS):  # FetMRQC gives every scan a made-up sub- name
-        labels = cells[column].map(subject_in, na_action="ignore").fillna(labels)
+    column = first_column(cells, SUBJECT_COLUMNS)  # FetMRQC gives every scan a made-up sub- name
+    labels = (cells[column].fillna(names) if column else names).map(subject_in)
     suffixes = names.str.extract(SUFFIX_IN_NAME, expand=False).str.casefold().map(SUFFIXES)
     qc = _beside(path, names)
     if column := first_column(cells, SITE_COLUMNS):

@@ -61,7 +61,7 @@ def rating_columns(cells: pd.DataFrame, named: Sequence[str]) -> list[str]:
 
 def parse_table(path: Path, cells: pd.DataFrame, columns: Sequence[str], **fields: Any) -> RatingTable:
     """The ratings in these columns of a table from `read_table`, with their scale if the table states it."""
-    texts = cells[list(columns)]
+    texts = cells[list(columns)].astype("str")
     for (line, column), cell in texts.stack().dropna().items():
         if BROKEN_CELL.fullmatch(cell):  # a metric may be lost so, but this may have been an exclusion
             raise DataError(f'{path}, line {line}, column {column}: "{cell[:40]}" is not a rating.')

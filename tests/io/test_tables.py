@@ -1,5 +1,3 @@
-import contextlib
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,10 +11,10 @@ from bidsqc.io.tables import read_numbers, read_table, tsv_text
 CLEAN = "bids_name\tcjv\tsnr\n007\t0.5\t1234.5\nZürich\tn/a\t-2\n"
 
 
-def read(folder, text, numeric=("cjv", "snr")):
+def read(folder, text, numeric=("cjv", "snr"), at_once=True):
     path = folder / "table.tsv"
     path.write_bytes(text if isinstance(text, bytes) else text.encode())
-    table = read_table(path, ["bids_name"])
+    table = read_table(path, ["bids_name"], lambda _: numeric if at_once else ())
     return table["bids_name"].tolist(), read_numbers(
         table, [n for n in numeric if n in table], path
     ).to_numpy()
@@ -93,12 +91,32 @@ def test_what_bidsqc_writes_reads_back_unchanged(tmp_path_factory, rows):
     np.testing.assert_array_equal(numbers[:, 0], table["cjv"])
 
 
+def test_plain_numbers_are_never_held_as_text(tmp_path, monkeypatch):
+    monkeypatch.setattr(tables, "ROWS_AT_ONCE", 1)
+    (tmp_path / "t.tsv").write_text(CLEAN, encoding="utf-8")
+    table = read_table(tmp_path / "t.tsv", numeric=lambda names: names[1:2])
+    expected = {"bids_name": ["007", "Zürich"], "cjv": [0.5, np.nan], "snr": ["1234.5", "-2"]}
+    pd.testing.assert_frame_equal(table, pd.DataFrame(expected, index=[2, 3]))
+
+
+PATCHES = st.text("\t\n\r,;.\"\0-+eEdD9x_ '") | st.sampled_from(["True", "inf", "nan", "NA", "9" * 25])
+
+
 @settings(max_examples=200, deadline=2000)
-@given(st.integers(0, len(CLEAN)), st.integers(0, 5), st.text('\t\n\r,;."\0-e9x') | st.binary(max_size=4))
-def test_a_mutated_table_gives_a_result_or_a_named_error(tmp_path_factory, start, length, patch):
+@given(st.integers(0, len(CLEAN)), st.integers(0, 6), PATCHES | st.binary(max_size=4))
+def test_a_mutated_table_gives_one_result_or_named_error_however_it_is_read(
+    tmp_path_factory, start, length, patch
+):
     content = bytearray(CLEAN.encode())
     content[start : start + length] = patch.encode() if isinstance(patch, str) else patch
-    with contextlib.suppress(DataError):
-        names, numbers = read(tmp_path_factory.getbasetemp(), bytes(content))
-        assert len(names) == len(numbers)
-        assert not np.isinf(numbers).any()
+    results = []
+    for at_once in (True, False):
+        try:
+            names, numbers = read(tmp_path_factory.getbasetemp(), bytes(content), at_once=at_once)
+        except DataError as error:
+            results.append(str(error))
+        else:
+            assert len(names) == len(numbers)
+            assert not np.isinf(numbers).any()
+            results.append((names, numbers))
+    np.testing.assert_equal(*results)
