@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 from bidsqc.cli.main import main as bidsqc
-from bidsqc.learn.evaluation import decisions, scored, verdict_counts
+from bidsqc.learn.evaluation import scored, verdict_counts
 from bidsqc.learn.metric_table import read_metric_table
 from bidsqc.learn.prediction import predict
 from bidsqc.learn.rated_scans import RatedScans
@@ -48,7 +48,7 @@ def abide(_: Path) -> None:
     print(f"review from {about.review_from:.3f}, exclude from {about.exclude_from:.3f}")
     show("ABIDE", study, trained.held_out, about)
 
-    random, before, rows = np.random.default_rng(0), decisions(trained.held_out.p_exclude, about), []
+    random, before, rows = np.random.default_rng(0), about.decisions(trained.held_out.p_exclude), []
     sites = np.unique(study.sites, return_inverse=True)[1]
     for _ in range(OTHER_PIPELINES):
         factors = (1 + PIPELINES_DIFFER_BY) ** random.uniform(
@@ -57,7 +57,7 @@ def abide(_: Path) -> None:
         p_exclude = predict_held_out(
             replace(study, metrics=study.metrics * factors[sites]), trained.folds
         ).p_exclude
-        after = decisions(p_exclude, about)
+        after = about.decisions(p_exclude)
         flipped = (before != after) & (before != "review") & (after != "review")
         caught, lost = (after != "accept")[study.excluded], (after == "exclude")[~study.excluded]
         rows.append((auc(p_exclude, study.excluded), flipped.mean(), caught.mean(), lost.mean()))

@@ -1,7 +1,6 @@
 """Verdicts for any table of metrics."""
 
 import argparse
-import dataclasses
 import logging
 from pathlib import Path
 
@@ -28,9 +27,7 @@ def run(args: argparse.Namespace) -> int:
 
     if args.out.resolve() == args.table.resolve():
         raise UsageError("--out is the table itself, which would be lost. Name another file.")
-    table = read_metric_table(args.table, args.table_kind)
-    table = dataclasses.replace(table, cells=table.identifiers)  # the metrics' text would double the memory
-    result = predict(table, args.model)
+    result = predict(read_metric_table(args.table, args.table_kind), args.model)
     write_tsv(args.out, result)
     counts = ", ".join(f"{count} {name}" for name, count in sorted(result["verdict"].value_counts().items()))
     logger.info("%s. The verdicts are in %s", counts, args.out)

@@ -4,7 +4,9 @@ import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
+
+import numpy as np
 
 Grade = Literal["mild", "moderate", "severe"]
 Point = tuple[float, float, float]  # in the scan's world coordinates, in mm
@@ -49,9 +51,13 @@ class Grading:
 
     def severity(self, value: float) -> float:
         """Linear between the grades. Past `severe`, it grows by 1 for each further step of the last size."""
+        return float(self.severities(value))
+
+    def severities(self, values: np.ndarray | float) -> Any:
+        """`severity`, for each of many values."""
         marks = (self.clean, self.mild, self.moderate, self.severe)
-        shares = [(value - start) / (end - start) for start, end in itertools.pairwise(marks)]
-        return sum(min(max(share, 0.0), 1.0) for share in shares[:-1]) + max(shares[-1], 0.0)
+        *within, past = (np.maximum((values - a) / (b - a), 0.0) for a, b in itertools.pairwise(marks))
+        return sum(np.minimum(share, 1.0) for share in within) + past
 
 
 @dataclass(frozen=True)

@@ -32,11 +32,15 @@ class Metric:
     baseline: bool = False  # it was in use before its source's own, so training compares with it
     scanner_units: bool = False  # it carries the scanner's arbitrary intensity scale
 
-    def severity(self, value: float, limits: Mapping[str, Sequence[float]]) -> float:
-        """Of a graded metric's value. `limits` holds a lab's own starts of the three grades, by metric."""
+    def grading_under(self, limits: Mapping[str, Sequence[float]]) -> Grading:
+        """Of a graded metric. `limits` holds a lab's own starts of the three grades, by metric."""
         assert self.grading is not None
         own = limits.get(self.name)
-        return (self.grading.with_limits(*own) if own else self.grading).severity(value)
+        return self.grading.with_limits(*own) if own else self.grading
+
+    def severity(self, value: float, limits: Mapping[str, Sequence[float]]) -> float:
+        """Of a graded metric's value, under a lab's `limits`."""
+        return self.grading_under(limits).severity(value)
 
 
 @dataclass(frozen=True)

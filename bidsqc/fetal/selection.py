@@ -16,7 +16,7 @@ from bidsqc.core.volume import Volume
 from bidsqc.io.nifti import read_image
 from bidsqc.io.tables import tsv_text
 from bidsqc.reports.page import Section
-from bidsqc.verdicts.policy import BEST_FIRST
+from bidsqc.verdicts.model import BEST_FIRST
 from bidsqc.verdicts.selection import ACCEPTABLE_RATING, session_name
 
 FOLDER = "reconstruction"

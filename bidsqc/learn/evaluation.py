@@ -12,7 +12,7 @@ from bidsqc.learn.rated_scans import RatedScans
 from bidsqc.learn.scores import all_scores, auc, gain, intervals
 from bidsqc.learn.training import TrainingResult
 from bidsqc.ratings.labels import Labels
-from bidsqc.verdicts.model import Description, Predictions
+from bidsqc.verdicts.model import BEST_FIRST, Description, Predictions
 from bidsqc.verdicts.predictor import rows_by_group
 
 FORMAT_VERSION = 1
@@ -77,22 +77,13 @@ def scored(study: RatedScans, found: Predictions, rows: np.ndarray | slice = sli
     return all_scores(*columns) | counts | {"intervals": intervals(study.subjects[rows], *columns)}
 
 
-def decisions(p_exclude: np.ndarray, about: Description) -> np.ndarray:
-    """The verdicts that the model's thresholds give."""
-    return np.array(["accept", "review", "exclude"])[
-        np.digitize(p_exclude, [about.review_from, about.exclude_from])
-    ]
-
-
 def verdict_counts(
     p_exclude: np.ndarray, grades: np.ndarray, about: Description
 ) -> dict[str, dict[str, int]]:
     """How many scans got each verdict, by what the raters said of them (`RatedScans.grades`)."""
-    found = decisions(p_exclude, about)
+    found = about.decisions(p_exclude)
     return {
-        f"rated_{grade}": {
-            name: int((found[grades == grade] == name).sum()) for name in ("accept", "review", "exclude")
-        }
+        f"rated_{grade}": {name: int((found[grades == grade] == name).sum()) for name in BEST_FIRST}
         for grade in ("accept", "doubtful", "exclude")
     }
 
@@ -109,7 +100,7 @@ def held_out_table(trained: TrainingResult) -> pd.DataFrame:
         "predicted_rating": study.scale.signed(found.rating),
         "p_exclude": found.p_exclude,
     }
-    verdict = decisions(found.p_exclude, trained.model.about)
+    verdict = trained.model.about.decisions(found.p_exclude)
     return pd.DataFrame(
         scans | {name: values.round(4) for name, values in numbers.items()} | {"verdict": verdict}
     )
@@ -119,7 +110,7 @@ def rate_again(trained: TrainingResult, labels: Labels) -> pd.DataFrame:
     """`bids_name` and `reason`: contradicted scans first, then disputed ones, then doubtful ones."""
     reasons = defaultdict(list)
     study, p_exclude = trained.study, trained.held_out.p_exclude
-    verdicts, grades = decisions(p_exclude, trained.model.about), study.grades
+    verdicts, grades = trained.model.about.decisions(p_exclude), study.grades
     for row in (-abs(p_exclude - study.excluded)).argsort(kind="stable"):
         if {verdicts[row], grades[row]} == {"accept", "exclude"}:
             reasons[str(study.names[row])].append(

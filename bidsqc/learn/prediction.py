@@ -1,24 +1,27 @@
 """Verdicts for a table of metrics."""
 
-import dataclasses
+import functools
+import itertools
 import math
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bidsqc.bids.records import read_verdicts
 from bidsqc.core.errors import DataError
-from bidsqc.core.findings import FLAGS, flagged
+from bidsqc.core.findings import FLAGS, SEVERITY, Finding, flagged
 from bidsqc.core.metric import Measurement, regraded
 from bidsqc.core.pipeline import Pipeline
 from bidsqc.core.record import Provenance, Record
 from bidsqc.learn.metric_table import MetricTable
 from bidsqc.pipelines import REGISTRY, load_pipeline
+from bidsqc.verdicts.columns import table_rows
 from bidsqc.verdicts.model import Model
 from bidsqc.verdicts.model_files import load_model
-from bidsqc.verdicts.policy import judge_scans
+from bidsqc.verdicts.policy import flag_severities, judge_scans
 
 
 def predict(table: MetricTable, model_dir: Path | None) -> pd.DataFrame:
@@ -35,11 +38,11 @@ def predict(table: MetricTable, model_dir: Path | None) -> pd.DataFrame:
     if model:
         _check_fit(table, model, "the shipped model" if model_dir is None else f"the model in {folder}")
     usual_suffix = next(iter(model.about.suffixes if model else pipeline.suffixes if pipeline else ()), "")
-    records = _records(table, pipeline, usual_suffix)
-    if pipeline and dialect.own and model_dir is None:
-        records = _with_absent_checks(records, pipeline, table)
-    found = judge_scans(records, pipeline, model_dir)
-    verdicts = [found[record.name] for record in records]
+    own = pipeline if dialect.own else None
+    records = _records(table, usual_suffix, own if model_dir is None else None)
+    verdicts = judge_scans(
+        _with_findings(records, table, own) if own else records, pipeline, model_dir
+    ).values()
     result = table.identifiers.assign(
         p_exclude=np.array([verdict.p_exclude for verdict in verdicts], dtype=float).round(4),
         quality=np.array([verdict.quality for verdict in verdicts], dtype=float).round(3),
@@ -72,48 +75,67 @@ def _check_fit(table: MetricTable, model: Model, which: str) -> None:
         raise DataError(f"{table.path} cannot be judged.{needs}")
 
 
-def _records(table: MetricTable, pipeline: Pipeline | None, usual_suffix: str) -> list[Record]:
-    """The rows as the group level would see them. They are named by line, since a table may repeat a name."""
-    metrics = pipeline.metrics if pipeline and table.dialect.own else ()
-    stored = read_verdicts(table.path.parent) if metrics else {}
-    records = []
-    columns = table.metrics.columns.tolist()
-    for scan, row in zip(table.scans.itertuples(), table.metrics.to_numpy(), strict=True):
-        values = dict(zip(columns, row.tolist(), strict=True))
-        missing = {columns[index]: "the table has no value" for index in np.isnan(row).nonzero()[0]}
-        for name in missing:
-            del values[name]
-        record = stored[scan.name].read_record(table.path.parent) if scan.name in stored else None
-        if not record or not all(
-            math.isclose(record.values.get(name, math.nan), each) for name, each in values.items()
-        ):
-            # Away from its output folder, a row has the findings that its metrics show.
-            listed = Measurement(values, findings=flagged(*FLAGS.keys() & scan.flags.split(",")))
-            if pipeline and metrics:
-                listed = regraded(listed, metrics, {}, pipeline.mimics, every=True)
-            record = Record(
-                scan.name,
-                scan.suffix or usual_suffix,
-                "ok",
-                Provenance(table.dialect.profile),
-                values=values,
-                missing=missing,
-                findings=listed.findings,
-                entities={"sub": scan.subject},
+def _records(table: MetricTable, usual_suffix: str, checks_of: Pipeline | None) -> list[Record]:
+    """The rows as the group level would see them. They are named by line, since a table may repeat a name.
+
+    A check of `checks_of` whose column the table lacks, as one of an earlier version does, has not passed.
+    """
+    names, provenance = table.metrics.columns.tolist(), Provenance(table.dialect.profile)
+
+    @functools.cache
+    def missing(suffix: str, gaps: bytes) -> dict[str, str]:
+        checks = [each.name for each in checks_of.metrics_of(suffix) if each.grading] if checks_of else []
+        absent = {name: f"the table has no column {name}" for name in checks if name not in names}
+        return absent | dict.fromkeys(itertools.compress(names, gaps), "the table has no value")
+
+    @functools.cache
+    def listed(flags: str) -> dict[str, Finding]:
+        return flagged(*FLAGS.keys() & flags.split(","))
+
+    nothing: dict[str, object] = {}  # one for all rows
+    scans = table.scans.assign(suffix=table.scans["suffix"].replace("", usual_suffix))
+    return [
+        Record(
+            str(scan.Index),
+            scan.suffix,
+            "ok",
+            provenance,
+            values=values,
+            missing=missing(scan.suffix, gaps.tobytes()),
+            findings=listed(scan.flags),
+            details=nothing,
+            metadata=nothing,
+            entities={"sub": scan.subject},
+            site=scan.site or None,
+            stale="older" if scan.current == "older" else None,
+        )
+        for scan, values, gaps in zip(
+            scans.astype(object).itertuples(),
+            table_rows(table.metrics),
+            table.metrics.isna().to_numpy(),
+            strict=True,
+        )
+    ]
+
+
+def _with_findings(records: Sequence[Record], table: MetricTable, pipeline: Pipeline) -> list[Record]:
+    """A row of bidsqc's own table has the findings of its stored record, or else those its metrics show."""
+    folder, graded = table.path.parent, [each for each in pipeline.metrics if each.grading]
+    stored, severities = read_verdicts(folder), flag_severities(records, graded)
+    flags, mild = severities.columns.tolist(), (severities >= SEVERITY["mild"]).to_numpy()
+    result = []
+    for row, name, shown in zip(records, table.scans["name"].tolist(), mild, strict=True):
+        record = stored[name].read_record(folder) if name in stored else None
+        if record and all(math.isclose(record.values.get(key, math.nan), v) for key, v in row.values.items()):
+            absent = {key: why for key, why in row.missing.items() if key not in table.metrics}
+            missing = absent | dict(record.missing)
+            result.append(replace(record, name=row.name, site=row.site, stale=row.stale, missing=missing))
+        elif in_question := {*itertools.compress(flags, shown), *row.findings}:
+            metrics = [each for each in graded if each.grading and each.grading.flag in in_question]
+            listed = Measurement(row.values, findings=row.findings)
+            result.append(
+                replace(row, findings=regraded(listed, metrics, {}, pipeline.mimics, every=True).findings)
             )
-        stale: Any = "older" if scan.current == "older" else None
-        records.append(dataclasses.replace(record, name=str(scan.Index), site=scan.site or None, stale=stale))
-    return records
-
-
-def _with_absent_checks(records: list[Record], pipeline: Pipeline, table: MetricTable) -> list[Record]:
-    """A check whose column the table lacks, as one of an earlier version does, has not passed."""
-    absent = {
-        suffix: {
-            each.name: f"the table has no column {each.name}"
-            for each in pipeline.metrics_of(suffix)
-            if each.grading and each.name not in table.metrics
-        }
-        for suffix in {record.suffix for record in records}
-    }
-    return [dataclasses.replace(each, missing={**absent[each.suffix], **each.missing}) for each in records]
+        else:
+            result.append(row)
+    return result

@@ -9,8 +9,10 @@ import pandas as pd
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from bidsqc.core.pipeline import Limit
+from bidsqc.core.record import Decision
 from bidsqc.verdicts.predictor import PipelineArrays, Predictor, sigmoid
 
+BEST_FIRST: tuple[Decision, ...] = ("accept", "review", "exclude")
 PERCENTILES = np.arange(0, 101, 5)
 # Smoothness is published in voxels, which says little until it is multiplied by their size.
 FWHM_MM = "fwhm_mm"
@@ -64,6 +66,10 @@ class Description(Stored):
             raise ValueError("it uses metrics that it does not describe")
         return self
 
+    def decisions(self, p_exclude: np.ndarray) -> np.ndarray:
+        """The verdicts that the two thresholds give."""
+        return np.array(BEST_FIRST)[np.digitize(p_exclude, [self.review_from, self.exclude_from])]
+
 
 @dataclass(frozen=True)
 class Predictions:
@@ -113,12 +119,16 @@ class Model:
     @property
     def columns(self) -> list[str]:
         """The columns that a table needs."""
-        parts = (FWHM_PARTS if name == FWHM_MM else (name,) for name in self.about.metrics)
-        return list(dict.fromkeys(name for names in parts for name in names))
+        return list(dict.fromkeys(part for name in self.about.metrics for part in columns_behind(name)))
 
     def quality(self, rating: np.ndarray) -> np.ndarray:
         """Predicted ratings, out of 4."""
         return np.interp(rating, self.about.rating_knots, self.about.quality_knots)
+
+
+def columns_behind(metric: str) -> tuple[str, ...]:
+    """The columns of a table that give a model's metric."""
+    return FWHM_PARTS if metric == FWHM_MM else (metric,)
 
 
 def fwhm_in_mm(parts: np.ndarray) -> Any:

@@ -7,9 +7,11 @@ The participant level judges each scan here, so nothing in this module's imports
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,22 +20,27 @@ from bidsqc.bids.sites import some_of
 from bidsqc.core.errors import DataError
 from bidsqc.core.findings import FLAGS, SEVERITY, Grade
 from bidsqc.core.metric import Metric
-from bidsqc.core.pipeline import Limit, Pipeline
+from bidsqc.core.pipeline import Pipeline
 from bidsqc.core.record import Decision, Label, Reason, Record, Verdict
 from bidsqc.ratings.labels import Labels
-from bidsqc.verdicts.model import FWHM_MM, FWHM_PARTS, Model, with_derived
+from bidsqc.verdicts.columns import metric_columns
+from bidsqc.verdicts.model import BEST_FIRST, FWHM_MM, FWHM_PARTS, Model, columns_behind, with_derived
 from bidsqc.verdicts.model_files import load_model
-from bidsqc.verdicts.reasons import driving_metrics, outlier_reasons, unfamiliar_metrics
+from bidsqc.verdicts.reasons import beyond_training, driving_metrics, outlier_reasons
 
-BEST_FIRST: tuple[Decision, ...] = ("accept", "review", "exclude")
 DECISIONS: dict[Grade, Decision] = {"mild": "accept", "moderate": "review", "severe": "exclude"}
 BEST_QUALITY = 4.0
 LESSER_FAULTS_WEIGHT = 0.05
 ALL_PASSED = Reason("no check found a fault that matters")
+OLDER = Reason("it was measured with another version of the metrics, so today's checks have not run")
+MODEL_SAYS = {
+    "accept": "its metrics are like those of accepted scans",
+    "review": "its metrics are not clearly like those of accepted scans",
+    "exclude": "its metrics are like those of excluded scans",
+}
 
 
-@dataclass(frozen=True)
-class Opinion:
+class Opinion(NamedTuple):
     """What one judge says of a scan."""
 
     judge: str  # "findings", "model" or "outliers"
@@ -55,8 +62,11 @@ def judge_scans(
     None for `model_dir` stands for the shipped model. Without a pipeline, the metrics are unknown ones.
     """
     measured = [record for record in records if record.measured]
-    verdicts = {each.name: Verdict(None, (Reason(each.message),) if each.message else ()) for each in records}
-    verdicts |= _machine_verdicts(measured, pipeline, model_dir)
+    judged = _machine_verdicts(measured, pipeline, model_dir)
+    verdicts = {
+        each.name: judged.get(each.name) or Verdict(None, (Reason(each.message),) if each.message else ())
+        for each in records
+    }
     if labels:
         labels.check_direction({record.name: verdicts[record.name].quality for record in measured})
         for name in (record.name for record in measured):
@@ -134,12 +144,11 @@ def _machine_verdicts(
     outliers = outlier_reasons(records, metrics)
 
     verdicts = {}
-    for record in records:
-        checks, second = _findings_opinion(record, graded), by_model.get(record.name)
-        checked = checks.quality is not None
+    for record, checks in zip(records, _findings_opinions(records, graded), strict=True):
+        second, checked = by_model.pop(record.name, None), checks.quality is not None
         if second and second.abstains and shipped and checked:
             second = None  # the checks ran, and only the second opinion is lacking
-        opinions = [checks, *filter(None, [second])]
+        opinions = [checks, second] if second else [checks]
         if graded and not checked and not second:
             why = outside.get(record.name, "no model applies").rstrip(".")
             opinions.append(Opinion("findings", "review", [Reason(f"nothing has checked this scan: {why}")]))
@@ -155,72 +164,93 @@ def _machine_verdicts(
 def _combined(opinions: Sequence[Opinion], quality: float | None, caveat: str | None) -> Verdict:
     """The worst opinion decides. Of equals, the first that has something to say."""
     ranked = sorted(opinions, key=lambda each: (-BEST_FIRST.index(each.decision), not each.grounds))
-    decision = ranked[0].decision
-    heard = [
-        each for each in ranked if decision == "accept" or each.decision != "accept" or each is opinions[0]
-    ]
-    grounds = [reason for each in heard for reason in each.grounds]
+    decision, grounds, p_exclude = ranked[0].decision, [], None
+    for each in ranked:
+        if decision == "accept" or each.decision != "accept" or each is opinions[0]:
+            grounds += each.grounds
+        if each.judge == "model":
+            p_exclude = each.p_exclude
     if decision != "accept":
         grounds = [reason for reason in grounds if reason is not ALL_PASSED]
-    p_exclude = next((each.p_exclude for each in opinions if each.p_exclude is not None), None)
     return Verdict(decision, tuple(grounds), p_exclude, quality, ranked[0].judge, caveat=caveat)
 
 
-def _findings_opinion(record: Record, graded: Sequence[Metric]) -> Opinion:
-    """It has a quality only if some check has run."""
-    by_flag: dict[str, list[Metric]] = {}
+def _findings_opinions(records: Sequence[Record], graded: Sequence[Metric]) -> Iterator[Opinion]:
+    """One for each record. It has a quality only if some check has run."""
+    by_flag: dict[str, list[Metric]] = defaultdict(list)
     for metric in graded:
-        if metric.grading and (metric.name in record.values or metric.name in record.missing):
-            by_flag.setdefault(metric.grading.flag, []).append(metric)
+        if metric.grading:
+            by_flag[metric.grading.flag].append(metric)
+    severities = flag_severities(records, graded)
+    flags = list(severities.columns)
+    for record, row in zip(records, severities.to_numpy(), strict=True):
+        shown = {flag: each for flag, each in zip(flags, row.tolist(), strict=True) if not math.isnan(each)}
+        yield _findings_opinion(record, shown, by_flag)
+
+
+def flag_severities(records: Sequence[Record], graded: Sequence[Metric]) -> pd.DataFrame:
+    """For each record and flag, the worst severity of its metrics, under the limits that it was measured by.
+
+    It is NaN where none of them has a value. A flag that is so in every record has no column.
+    """
+    values = metric_columns(records, [metric.name for metric in graded]).to_numpy()
+    rows_by_limits = defaultdict(list)
+    for row, record in enumerate(records):
+        rows_by_limits[str(record.provenance.settings.get("limits"))].append(row)
+    worst: dict[str, np.ndarray] = defaultdict(lambda: np.full(len(records), np.nan))
+    for rows in map(np.array, rows_by_limits.values()):
+        limits = records[rows[0]].provenance.settings.get("limits", {})
+        for metric, column in zip(graded, values[rows].T, strict=True):
+            grading = metric.grading_under(limits)
+            with np.errstate(over="ignore"):  # an absurd value is infinitely severe
+                worst[grading.flag][rows] = np.fmax(worst[grading.flag][rows], grading.severities(column))
+    return pd.DataFrame(worst, index=range(len(records))).dropna(axis="columns", how="all")
+
+
+def _findings_opinion(
+    record: Record, shown: Mapping[str, float], by_flag: Mapping[str, Sequence[Metric]]
+) -> Opinion:
+    """`shown` is the severity that the metrics show, for each flag whose check has run."""
     faults = {flag: each for flag, each in record.findings.items() if not FLAGS[flag].processing}
     grounds = [
-        Reason(each.message, flag=flag, metrics=tuple(metric.name for metric in by_flag.get(flag, ())))
+        Reason(each.message, flag=flag, metrics=_attempted(record, by_flag.get(flag, ())))
         for flag, each in faults.items()
     ]
     decision = DECISIONS[next(iter(faults.values())).grade] if faults else "accept"
-    if doubts := _checks_not_run(record, by_flag):
+    failed = _failed_checks(record, shown, by_flag) if record.missing else {}
+    doubts = [OLDER] if record.stale == "older" else [reason for reason in failed.values() if reason]
+    if doubts:
         grounds = [*doubts, *grounds] if decision == "accept" else [*grounds, *doubts]
-        decision = max(decision, BEST_FIRST[1], key=BEST_FIRST.index)
-    if record.stale == "older" or not by_flag:
+        decision = _at_least_review(decision)
+    if record.stale == "older" or not (shown or failed):
         return Opinion("findings", decision, grounds)
-    quality = quality_of([*_severities(record, by_flag).values(), *[SEVERITY["moderate"]] * bool(doubts)])
-    return Opinion("findings", decision, [ALL_PASSED, *grounds], quality=quality)
-
-
-def _checks_not_run(record: Record, by_flag: Mapping[str, Sequence[Metric]]) -> list[Reason]:
-    if record.stale == "older":
-        return [Reason("it was measured with another version of the metrics, so today's checks have not run")]
-    reasons = []
-    for flag, own in by_flag.items():
-        needed = [each.name for each in own if each.grading and not each.grading.optional]
-        if needed and not any(each.name in record.values for each in own):
-            claim = f"the check for {FLAGS[flag].label} could not run"
-            reasons.append(Reason(claim, record.missing[needed[0]], metrics=tuple(needed)))
-    return reasons
-
-
-def _severities(record: Record, by_flag: Mapping[str, Sequence[Metric]]) -> dict[str, float]:
-    """Of each kind of fault, those too slight for a finding included."""
-    found = {flag: each.severity for flag, each in record.findings.items() if not FLAGS[flag].processing}
-    limits = record.provenance.settings.get("limits", {})
+    found = {flag: each.severity for flag, each in faults.items()}
     # A high value without a finding is explained by another fault, so it counts for no more than that one.
     ceiling = max([SEVERITY["mild"], *found.values()])
-    slight = {
-        flag: min(
-            max(
-                (
-                    each.severity(record.values[each.name], limits)
-                    for each in own
-                    if each.name in record.values
-                ),
-                default=0.0,
-            ),
-            ceiling,
-        )
-        for flag, own in by_flag.items()
-        if not FLAGS[flag].processing
-    }
-    return slight | found
+    slight = {flag: min(each, ceiling) for flag, each in shown.items() if not FLAGS[flag].processing}
+    severities = [*(slight | found).values(), *[SEVERITY["moderate"]] * bool(doubts)]
+    return Opinion("findings", decision, [ALL_PASSED, *grounds], quality=quality_of(severities))
+
+
+def _attempted(record: Record, metrics: Sequence[Metric]) -> tuple[str, ...]:
+    return tuple(each.name for each in metrics if each.name in record.missing or each.name in record.values)
+
+
+def _failed_checks(
+    record: Record, shown: Mapping[str, float], by_flag: Mapping[str, Sequence[Metric]]
+) -> dict[str, Reason | None]:
+    """By flag, the checks that could not run. Those that a scan can be accepted without give no reason."""
+    failed: dict[str, Reason | None] = {}
+    for flag, own in by_flag.items():
+        if flag not in shown and (missing := [each for each in own if each.name in record.missing]):
+            needed = tuple(each.name for each in missing if each.grading and not each.grading.optional)
+            claim = f"the check for {FLAGS[flag].label} could not run"
+            failed[flag] = Reason(claim, record.missing[needed[0]], metrics=needed) if needed else None
+    return failed
+
+
+def _at_least_review(decision: Decision) -> Decision:
+    return "review" if decision == "accept" else decision
 
 
 def _other_contrast(record: Record, model: Model) -> str | None:
@@ -235,10 +265,7 @@ def _model_opinions(
 ) -> dict[str, Opinion]:
     about = model.about
     columns = [*model.columns, *(limit.metric for limit in about.limits), *FWHM_PARTS]
-    table = pd.DataFrame(
-        [record.values for record in records], columns=list(set(columns) - {FWHM_MM}), dtype=float
-    )
-    table = with_derived(table)
+    table = with_derived(metric_columns(records, sorted(set(columns) - {FWHM_MM})))
     sites = np.array([record.site or "" for record in records])
     subjects = np.array([record.entities.get("sub", record.name) for record in records])
     # A model that scales by site or subject must not mix versions of the metrics.
@@ -251,54 +278,36 @@ def _model_opinions(
         drivers = dict(
             zip(doubted.tolist(), driving_metrics(model, table.iloc[doubted], metrics), strict=True)
         )
+    doubts = beyond_training(table, found.variant, about)
+    columns_of_rows = (found.p_exclude, qualities, found.variant, about.decisions(found.p_exclude))
     opinions = {}
-    for row, (record, values) in enumerate(zip(records, table.to_dict("records"), strict=True)):
-        p_exclude, quality, variant = float(found.p_exclude[row]), float(qualities[row]), found.variant[row]
+    for row, (record, p_exclude, quality, variant, decision) in enumerate(
+        zip(records, *(column.tolist() for column in columns_of_rows), strict=True)
+    ):
         if variant < 0 or math.isnan(p_exclude + quality):
-            opinions[record.name] = _unscored(record, values, model)
+            opinions[record.name] = _unscored(record, model)
             continue
-        decision, summary = _decide(p_exclude, model)
-        grounds = [
-            *drivers.get(row, ()),
-            summary,
-            *[Reason("judged without the metrics that it lacks")] * bool(variant),
-        ]
-        used, abstains = about.variants[variant].metrics, False
-        if doubts := _past_limits(values, about.limits) or unfamiliar_metrics(values, used, about):
-            abstains = decision == "accept"
-            leading = {"accept": doubts, "review": [*doubts, *grounds], "exclude": [*grounds, *doubts]}
-            decision, grounds = max(decision, BEST_FIRST[1], key=BEST_FIRST.index), leading[decision]
+        grounds = [*drivers.get(row, ()), Reason(MODEL_SAYS[decision], f"p_exclude {p_exclude:.2f}")]
+        if variant:
+            grounds.append(Reason("judged without the metrics that it lacks"))
+        abstains = row in doubts and decision == "accept"
+        if own := doubts.get(row):
+            grounds = {"accept": own, "review": [*own, *grounds], "exclude": [*grounds, *own]}[decision]
+            decision = _at_least_review(decision)
         opinions[record.name] = Opinion("model", decision, grounds, p_exclude, quality, abstains)
     return opinions
 
 
-def _decide(p_exclude: float, model: Model) -> tuple[Decision, Reason]:
-    odds = f"p_exclude {p_exclude:.2f}"
-    if p_exclude >= model.about.exclude_from:
-        return "exclude", Reason("its metrics are like those of excluded scans", odds)
-    if p_exclude >= model.about.review_from:
-        return "review", Reason("its metrics are not clearly like those of accepted scans", odds)
-    return "accept", Reason("its metrics are like those of accepted scans", odds)
-
-
-def _unscored(record: Record, values: Mapping[str, float], model: Model) -> Opinion:
-    lacking = [name for name in model.about.variants[-1].metrics if math.isnan(values[name])]
+def _unscored(record: Record, model: Model) -> Opinion:
+    lacking = [
+        name
+        for name in model.about.variants[-1].metrics
+        if any(part not in record.values for part in columns_behind(name))
+    ]
     cause = next((f" ({record.missing[name]})" for name in lacking if name in record.missing), "")
     reason = f"it lacks {some_of(lacking, most=3)}{cause}" if lacking else "its values are out of range"
     grounds = [Reason(f"the model cannot judge this scan, so look at it: {reason}")]
     return Opinion("model", "review", grounds, abstains=True)
-
-
-def _past_limits(values: Mapping[str, float], limits: Iterable[Limit]) -> list[Reason]:
-    return [
-        Reason(
-            limit.reason.rstrip("."),
-            f"{limit.metric} {values[limit.metric]:.3g}, above {limit.above:.3g}",
-            metrics=(limit.metric,),
-        )
-        for limit in limits
-        if values.get(limit.metric, math.nan) > limit.above
-    ]
 
 
 def _outranked(machine: Verdict, label: Label) -> Verdict:

@@ -7,8 +7,9 @@ from typing import Literal
 import numpy as np
 
 MAX_DEPTH = 40
-STEPS_AT_ONCE = 4  # down the trees; it divides MAX_DEPTH
-ROWS_AT_ONCE = 128  # so that their nodes stay in the processor's cache
+# Where the rows that have reached a leaf are set aside: boosted trees end by 4, and most of a forest by 18.
+DEPTHS_TO_SIFT_AT = (4, 12, 15, 18, 22, 28, MAX_DEPTH)
+ROWS_AT_ONCE = 768  # so that their nodes stay in the processor's cache
 MIN_GROUP = 3  # fewer scans have no spread of their own
 IQR_PER_SD = 1.349
 
@@ -79,28 +80,36 @@ class Predictor:
         return sigmoid(total) if self.logistic else total
 
     @cached_property
-    def _children(self) -> np.ndarray:
-        """Each node's right child, then its left one."""
-        return np.column_stack([self.arrays.right, self.arrays.left]).astype(np.intp).ravel()
+    def _splits(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Columns, thresholds and children, with two places for each node: to go right, and to go left."""
+        a = self.arrays
+        # Values are compared as float32, as in scikit-learn. Rounding a threshold down changes no answer.
+        with np.errstate(over="ignore"):
+            nearest = a.number.astype(np.float32)
+        thresholds = np.where(nearest > a.number, np.nextafter(nearest, np.float32(-np.inf)), nearest)
+        children = 2 * np.column_stack([a.right, a.left]).astype(np.intp).ravel()
+        return a.column.astype(np.intp).repeat(2), thresholds.repeat(2), children
 
     def _trees(self, values: np.ndarray) -> np.ndarray:
-        a = self.arrays
-        values = values.astype(np.float32, order="C")  # as scikit-learn does before it compares
+        a, (columns, thresholds, children) = self.arrays, self._splits
+        values = values.astype(np.float32, order="C")
         rows = np.arange(len(values))[:, None]
-        # One entry for each row and tree. Those that have reached a leaf drop out of `moving`.
-        reached = np.tile(a.roots.astype(np.intp), len(values))
+        # One entry for each tree and row. Those that have reached a leaf drop out of `moving`.
+        reached = 2 * a.roots.astype(np.intp).repeat(len(values))
         moving, nodes = np.arange(len(reached)), reached
-        starts = moving // len(a.roots) * values.shape[1]
-        for depth in range(MAX_DEPTH):
-            goes_left = values.take(starts + a.column.take(nodes)) <= a.number.take(nodes)
-            nodes, above = self._children.take(2 * nodes + goes_left), nodes
-            if depth % STEPS_AT_ONCE == STEPS_AT_ONCE - 1:
+        starts = np.tile(rows[:, 0] * values.shape[1], len(a.roots))
+        for depth in range(1, MAX_DEPTH + 1):
+            # No index is out of range (see `PipelineArrays.check`), and "wrap" is the quickest mode.
+            compared = values.take(starts + columns.take(nodes, mode="wrap"), mode="wrap")
+            goes_left = compared <= thresholds.take(nodes, mode="wrap")
+            nodes, above = children.take(nodes + goes_left, mode="wrap"), nodes
+            if depth in DEPTHS_TO_SIFT_AT:
                 reached[moving] = nodes
                 kept = np.flatnonzero(nodes != above)
                 moving, nodes, starts = moving.take(kept), nodes.take(kept), starts.take(kept)
                 if not len(moving):
                     break
-        leaves = a.number.take(reached).reshape(len(values), -1)
+        leaves = a.number.take((reached >> 1).reshape(-1, len(values)).T)
         if not len(a.votes):
             return leaves.sum(axis=1)
         order = np.argsort(leaves, axis=1)

@@ -1,12 +1,14 @@
 """Which scans share a protocol, and which were acquired differently from most others at their site."""
 
+import math
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from bidsqc.core.findings import FLAGS
 from bidsqc.core.metric import Metric
 from bidsqc.core.record import Record
+from bidsqc.verdicts.columns import metric_columns
 
 VOXEL_SIZE = "Voxel size (mm)"
 SOFTWARE = "SoftwareVersions"  # an upgrade is listed even where it splits a site in half
@@ -61,27 +63,36 @@ def protocol_differences(records: Sequence[Record], metrics: Sequence[Metric]) -
 
 def _protocols(records: Sequence[Record], metrics: Sequence[Metric]) -> list[dict[str, Setting]]:
     """Each scan's settings, with near-equal values replaced by the commonest of them at its site."""
-    voxel_sizes = [metric.name for metric in metrics if metric.voxel_size]
-    found = [((each.site, each.suffix), dict(_settings(each, voxel_sizes))) for each in records]
-    counts = Counter((kind, field, value) for kind, settings in found for field, value in settings.items())
+    voxel_sizes = metric_columns(records, [metric.name for metric in metrics if metric.voxel_size])
+    written = [
+        ((record.site, record.suffix), tuple(_settings(record.metadata, size)))
+        for record, size in zip(records, voxel_sizes.to_numpy().tolist(), strict=True)
+    ]
+    distinct = Counter(written)
+    counts: Counter[tuple[Hashable, str, Setting]] = Counter()
+    for (kind, settings), scans in distinct.items():
+        counts.update({(kind, field, value): scans for field, value in settings})
     variants: dict[Hashable, list[Setting]] = defaultdict(list)
     usual = {}
-    for (kind, field, value), _ in counts.most_common():
-        known, tolerance = variants[kind, field], WIDER_TOLERANCES.get(field, TOLERANCE)
-        usual[kind, field, value] = next((each for each in known if _same(value, each, tolerance)), value)
-        if usual[kind, field, value] is value and len(known) < MOST_VARIANTS:
+    for (site_and_suffix, field, value), _ in counts.most_common():
+        known, tolerance = variants[site_and_suffix, field], WIDER_TOLERANCES.get(field, TOLERANCE)
+        like = next((each for each in known if _same(value, each, tolerance)), value)
+        usual[site_and_suffix, field, value] = like
+        if like is value and len(known) < MOST_VARIANTS:
             known.append(value)
-    return [
-        {field: usual[kind, field, value] for field, value in settings.items()} for kind, settings in found
-    ]
+    protocols = {
+        (kind, settings): {field: usual[kind, field, value] for field, value in settings}
+        for kind, settings in distinct
+    }
+    return [protocols[each] for each in written]
 
 
-def _settings(record: Record, voxel_sizes: Sequence[str]) -> Iterator[tuple[str, Setting]]:
-    for field, value in record.metadata.items():
+def _settings(metadata: Mapping[str, object], voxel_size: Sequence[float]) -> Iterator[tuple[str, Setting]]:
+    for field, value in metadata.items():
         if field not in NOT_PROTOCOL:
             yield field, (value,) if isinstance(value, int | float) else str(value)
-    if voxel_sizes and all(name in record.values for name in voxel_sizes):
-        yield VOXEL_SIZE, tuple(sorted(round(record.values[name], 2) for name in voxel_sizes))
+    if voxel_size and not math.isnan(sum(voxel_size)):
+        yield VOXEL_SIZE, tuple(sorted([round(edge, 2) for edge in voxel_size]))
 
 
 def _same(one: Setting, other: Setting, tolerance: float) -> bool:

@@ -13,6 +13,7 @@ from bidsqc.core.record import Label, Provenance
 from bidsqc.learn.training import train
 from bidsqc.pipelines import load_pipeline
 from bidsqc.ratings.labels import Labels
+from bidsqc.verdicts.columns import table_rows
 from bidsqc.verdicts.model_files import load_model, save_model
 from bidsqc.verdicts.policy import check_model, judge_scans, quality_of, reference_quantiles
 from tests.learn.studies import ABIDE, FEATURES, plan_of, record_of, simulated_table, study_of
@@ -233,3 +234,16 @@ def test_the_shipped_model_is_what_its_script_describes_and_uses_comparable_metr
     assert set(model.columns) <= set(quantiles) <= comparable
     accepted = TABLE[TABLE.filter(like="rater_").mean(axis=1) >= 0]
     assert quantiles["cjv"][10] == pytest.approx(accepted["cjv"].median(), rel=1e-5)
+
+
+def test_rows_that_stay_in_their_table_are_judged_as_records_are():
+    table = TABLE.loc[::9, "cjv":].assign(smear=np.linspace(0, 5, 123), clarity=30.0)
+    table = table.mask(np.random.default_rng(0).random(table.shape) < 0.02)
+    as_dicts = [row.dropna().to_dict() for _, row in table.iterrows()]
+    assert table_rows(table) == as_dicts
+    verdicts = [
+        judge_scans([record_of(each, f"sub-{i}_T1w", site="A") for i, each in enumerate(rows)], CHECKED)
+        for rows in (table_rows(table), as_dicts)
+    ]
+    assert verdicts[0] == verdicts[1]
+    assert {each.decided_by for each in verdicts[0].values()} == {"findings", "model", "outliers"}
