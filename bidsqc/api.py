@@ -12,7 +12,7 @@ from nibabel.spatialimages import SpatialImage
 
 from bidsqc.bids.derivatives import check_output_folder
 from bidsqc.bids.layout import dataset_of
-from bidsqc.bids.scans import loose_scan
+from bidsqc.bids.scans import loose_scan, with_suffix
 from bidsqc.check.contrast import kind_of_image, stored_shape
 from bidsqc.core.errors import BidsqcError, InputError
 from bidsqc.core.record import Record, Verdict
@@ -89,7 +89,7 @@ def measure(
         if suffix is None:
             kind, _ = kind_of_image(scan, scan.name, stored_shape(path), all_suffixes(profile))
             if kind in all_suffixes(profile):
-                scan, suffix = loose_scan(scan.path, suffixes_of(profile), kind), kind
+                scan, suffix = with_suffix(scan, kind, suffixes_of(profile)), kind
         pipeline = load_pipeline(profile, scan.datatype)
         provenance = settings_provenance(pipeline, settings)
         opened = OpenScan(dataclasses.replace(scan, path=path, mask_path=mask_path), pipeline, settings)

@@ -1,5 +1,6 @@
 """Which scans the user's options and filter file select."""
 
+import functools
 import json
 import re
 import tempfile
@@ -7,18 +8,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
-from bids.layout import BIDSLayout, BIDSLayoutIndexer, Query
-
 from bidsqc.bids.names import bids_suffixes, entity_keys, join_name, pybids_config
 from bidsqc.core.errors import InputError, UsageError
 from bidsqc.core.settings import Selection
 
-# What stands in a filter file for "any label", "no such entity" and "either", as fMRIPrep reads it.
-QUERIES: dict[str | None, Query] = {
-    "*": Query.ANY,
-    None: Query.NONE,
-    **{text: query for query in Query for text in (repr(query), str(query))},
-}
 REGEX_SEARCH = "regex_search"
 
 
@@ -45,6 +38,17 @@ def select(selection: Selection, items: Sequence[N]) -> list[N]:
         answers = dict(zip(asked, _ask_pybids(query, [kept[index] for index in asked]), strict=True))
         kept = [item for index, item in enumerate(kept) if answers.get(index, True)]
     return kept
+
+
+def unmatched_labels(selection: Selection, items: Sequence[Named]) -> list[tuple[str, str]]:
+    """The subjects, sessions, tasks and runs that were asked for, and that none of these scans has."""
+    asked = {"sub": selection.subjects, "ses": selection.sessions, "task": selection.tasks}
+    present = {pair for each in items for pair in each.entities.items()}
+    runs = {label.lstrip("0") for key, label in present if key == "run"}
+    return [
+        *((key, label) for key, labels in asked.items() for label in labels if (key, label) not in present),
+        *(("run", label) for label in selection.runs if label.lstrip("0") not in runs),
+    ]
 
 
 def shard_of(items: Sequence[T], shard: tuple[int, int] | None) -> list[T]:
@@ -88,7 +92,7 @@ def _checked(query: Mapping[str, Any]) -> dict[str, Any]:
         checked[key] = [None if label is None else str(label).removeprefix(f"{key}-") for label in labels]
         try:
             for label in checked[key] if query.get(REGEX_SEARCH) else ():
-                re.compile("" if label in QUERIES else label)
+                re.compile("" if label in _wildcards() else label)
         except re.error as error:
             raise UsageError(f"The filter for {name!r} is not a regular expression: {error}.") from error
     return checked
@@ -100,6 +104,7 @@ def _ask_pybids(query: Mapping[str, Any], items: Sequence[Named]) -> list[bool]:
     pybids queries only files that it has indexed, and a record's image may be gone or unreadable. So it
     indexes an empty file for each distinct name, cut down to the entities that the query asks about.
     """
+    from bids.layout import BIDSLayout, BIDSLayoutIndexer
 
     def name_of(item: Named) -> str:
         asked = {key: label for key, label in item.entities.items() if key in query}
@@ -107,7 +112,7 @@ def _ask_pybids(query: Mapping[str, Any], items: Sequence[Named]) -> list[bool]:
 
     names = [name_of(item) for item in items]
     labels = {
-        key: [QUERIES.get(label, label) for label in value]
+        key: [_wildcards().get(label, label) for label in value]
         for key, value in query.items()
         if key != REGEX_SEARCH
     }
@@ -121,6 +126,15 @@ def _ask_pybids(query: Mapping[str, Any], items: Sequence[Named]) -> list[bool]:
         layout = BIDSLayout(folder, validate=False, config=[config], indexer=indexer)
         found = set(layout.get("file", regex_search=by_regex, invalid_filters="allow", **labels))
     return [str(files[name]) in found for name in names]
+
+
+@functools.cache
+def _wildcards() -> dict[str | None, Any]:
+    """What stands in a filter file for "any label", "no such entity" and "either", as fMRIPrep reads it."""
+    from bids.layout import Query
+
+    spelled_out = {text: query for query in Query for text in (repr(query), str(query))}
+    return {"*": Query.ANY, None: Query.NONE, **spelled_out}
 
 
 def _passes_options(selection: Selection, entities: Mapping[str, str], suffix: str) -> bool:

@@ -4,6 +4,7 @@ A filter holds one pybids query for each contrast, and a query lists the values 
 it cannot ask for run 1 of one session and run 2 of the next without the other two. Such a choice is split.
 """
 
+import functools
 from collections import Counter
 from collections.abc import Sequence, Set
 from dataclasses import dataclass
@@ -76,14 +77,22 @@ def fmriprep_filters(
 
 def _split(records: Sequence[Record], chosen: Set[str]) -> list[tuple[dict[str, Any], list[Record]]]:
     """Queries for one contrast, each with the scans that it finds. Together they find the chosen once."""
-    left = {_labels(each): each for each in records if each.name in chosen}
-    others = {_labels(each) for each in records} - left.keys()
-    parts = []
-    while left:
-        taken = _largest_clean_set(list(left), others)
-        parts.append((_query(taken, others), [left.pop(each) for each in taken]))
-        others |= set(taken)
+    wanted = {_labels(each): each for each in records if each.name in chosen}
+    others = frozenset(map(_labels, records)).difference(wanted)
+    parts = [(query, [wanted[each] for each in taken]) for query, taken in _queries(tuple(wanted), others)]
     return parts or [(NOTHING, [])]
+
+
+@functools.lru_cache(maxsize=1024)  # most subjects have the same scans
+def _queries(
+    wanted: Sequence[Labels], others: frozenset[Labels]
+) -> list[tuple[dict[str, Any], list[Labels]]]:
+    queries, left = [], list(wanted)
+    while left:
+        taken = _largest_clean_set(left, others)
+        queries.append((_query(taken, others), taken))
+        left, others = [each for each in left if each not in taken], others.union(taken)
+    return queries
 
 
 def _labels(record: Record) -> Labels:

@@ -3,6 +3,8 @@
 A pybids index would stop at one folder that cannot be opened, and takes half a minute for 10,000 subjects.
 """
 
+# ruff: noqa: PTH116, PTH208 (in a large study, pathlib's objects cost more than the system calls)
+
 import contextlib
 import os
 import re
@@ -25,9 +27,7 @@ class Listing:
     """Paths relative to the dataset."""
 
     images: list[PurePosixPath] = field(default_factory=list)
-    closed: list[PurePosixPath] = field(
-        default_factory=list
-    )  # folders that could not be opened, or are not fetched
+    closed: list[PurePosixPath] = field(default_factory=list)  # folders that are unreadable or not fetched
 
 
 def subject_labels(folder: Path) -> list[str]:
@@ -50,29 +50,28 @@ def list_images(bids_dir: Path, subjects: Collection[str], wanted_datatypes: Col
     """
     listing, passed_over = Listing(), datatypes() - set(wanted_datatypes)
 
-    def visit(relative: PurePosixPath, above: frozenset[int]) -> None:
-        if relative.name.startswith(".") or relative.name in passed_over:
+    def visit(relative: str, name: str, above: frozenset[int]) -> None:
+        if name.startswith(".") or name in passed_over:
             return
-        listed = PurePosixPath(NOT_UTF8.sub("\N{REPLACEMENT CHARACTER}", str(relative)))  # which misnames it
-        if IMAGE_EXTENSION.search(relative.name):
-            listing.images.append(listed)  # unopened, so that a link to unfetched content is listed too
-        elif not relative.name.endswith((".json", ".tsv")):
+        if IMAGE_EXTENSION.search(name):  # unopened, so that a link to unfetched content is listed too
+            listing.images.append(_listed(relative))
+        elif not name.endswith((".json", ".tsv")):
             try:
-                inode = (bids_dir / relative).stat().st_ino
-                names = [] if inode in above else _names_in(bids_dir, relative)
+                inode = os.stat(f"{bids_dir}/{relative}").st_ino
+                names = [] if inode in above else _names_in(bids_dir, relative)  # a link may lead back
             except NotADirectoryError:
                 return
             except OSError:
                 if _holds_scans(relative, wanted_datatypes):
-                    listing.closed.append(listed)
+                    listing.closed.append(_listed(relative))
                 return
-            for name in names:
-                visit(relative / name, above | {inode})
+            for each in names:
+                visit(f"{relative}/{each}", each, above | {inode})
 
     chosen = set(subjects)
     for entry in _entries(bids_dir):
         if (not chosen or subject_of(entry.name) in chosen) and _is_subject(entry):
-            visit(PurePosixPath(entry.name), frozenset())
+            visit(entry.name, entry.name, frozenset())
     return listing
 
 
@@ -89,30 +88,37 @@ class Inheritance:
     """Finds the files that apply to an image under BIDS's inheritance principle. Folders are listed once."""
 
     def __init__(self, bids_dir: Path) -> None:
-        self._root = bids_dir
-        self._names: dict[Path, list[str]] = {}
+        self._depth = len(bids_dir.parts)
+        self._names: dict[tuple[str, ...], list[str]] = {}
 
-    def files(self, image: Path, entities: Mapping[str, str], suffix: str, extension: str) -> list[Path]:
+    def files(self, image: Path, entities: Mapping[str, str], ending: str) -> list[Path]:
         """Those with this suffix and extension, and no entity that the image lacks. The last one prevails."""
-        found = []
-        for folder in reversed(image.parents[: len(image.parts) - len(self._root.parts)]):
-            for name in self.names_in(folder):
-                if name.endswith(suffix + extension):
-                    named, its_suffix = split_name(name.removesuffix(extension))
-                    well_formed = len(named) == name.count("_")
-                    if well_formed and its_suffix == suffix and named.items() <= entities.items():
-                        found.append(folder / name)
+        found, parts = [], image.parts
+        for depth in range(self._depth, len(parts)):
+            for name in self._files_in(parts[:depth]):
+                if name.endswith(ending) and name.rpartition("_")[2] == ending:
+                    named, _ = split_name(name)
+                    if len(named) == name.count("_") and named.items() <= entities.items():
+                        found.append(Path(*parts[:depth], name))
         return found
 
-    def names_in(self, folder: Path) -> list[str]:
-        """The names of a folder's files, those with the fewest entities first."""
+    def beside(self, image: Path) -> list[str]:
+        """The names of the files in the image's folder, those with the fewest entities first."""
+        return self._files_in(image.parts[:-1])
+
+    def _files_in(self, folder: tuple[str, ...]) -> list[str]:
         if folder not in self._names:
             try:
-                names = [name for name in os.listdir(folder) if "." in name[1:] and name[0] != "."]  # noqa: PTH208
+                names = [name for name in os.listdir(Path(*folder)) if "." in name[1:] and name[0] != "."]
             except OSError:  # loading the image will name the cause
                 names = []
             self._names[folder] = sorted(names, key=lambda name: (name.count("_"), name))
         return self._names[folder]
+
+
+def _listed(relative: str) -> PurePosixPath:
+    """A name that is not UTF-8 gets replacement characters, and so counts as misnamed."""
+    return PurePosixPath(NOT_UTF8.sub("\N{REPLACEMENT CHARACTER}", relative))
 
 
 def _entries(folder: Path) -> list[os.DirEntry[str]]:
@@ -130,21 +136,21 @@ def _is_subject(entry: os.DirEntry[str]) -> bool:
     if entry.name.casefold() in NOT_SUBJECTS:
         return False
     try:
-        inside = os.listdir(entry.path)  # noqa: PTH208
+        inside = os.listdir(entry.path)
     except OSError:
         return False
     return any(name.casefold() in datatypes() or SESSION_PREFIX.match(name) for name in inside)
 
 
-def _holds_scans(folder: PurePosixPath, wanted_datatypes: Collection[str]) -> bool:
+def _holds_scans(folder: str, wanted_datatypes: Collection[str]) -> bool:
     """Whether a path is that of a subject's, a session's or a datatype's folder."""
     ends = "|".join(wanted_datatypes)
-    return bool(re.fullmatch(rf"[^/.]+(/ses-[^/.]+)?(/({ends}))?", str(folder)))
+    return bool(re.fullmatch(rf"[^/.]+(/ses-[^/.]+)?(/({ends}))?", folder))
 
 
-def _names_in(bids_dir: Path, folder: PurePosixPath) -> list[str]:
-    names = os.listdir(bids_dir / folder)  # noqa: PTH208
-    if not names and _is_submodule(bids_dir, folder):
+def _names_in(bids_dir: Path, folder: str) -> list[str]:
+    names = os.listdir(f"{bids_dir}/{folder}")
+    if not names and _is_submodule(bids_dir, PurePosixPath(folder)):
         raise FileNotFoundError(folder)
     return names
 

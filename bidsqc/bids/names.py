@@ -1,18 +1,23 @@
-"""BIDS names: parsed and built by pybids, with the entities and suffixes of the BIDS schema."""
+"""BIDS names: parsed and built by pybids, with the entities and suffixes of the BIDS schema.
+
+pybids takes a third of a second to import, so it is loaded by the first name that has an entity.
+"""
 
 import functools
 import re
 from collections.abc import Mapping
 from pathlib import PurePosixPath
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from bids.layout import Config, Entity, parse_file_entities
-from bids.layout.writing import build_path
 from bidsschematools.schema import load_schema
+
+if TYPE_CHECKING:
+    from bids.layout import Entity
 
 NIFTI_EXTENSIONS = (".nii.gz", ".nii")
 IMAGE_EXTENSION = re.compile(r"\.(nii|mgz|mgh|img|nrrd|mnc|mha)(\.\w+)*$", re.IGNORECASE)
 LABEL = r"(?:[^\W_]|\+)+"  # letters and digits of any alphabet
+NAMES_KEPT = 2**16  # pybids takes a tenth of a millisecond for each, and a study repeats them
 
 
 @functools.cache
@@ -63,20 +68,25 @@ def stem_of(file_name: str) -> str:
 
 def split_name(stem: str) -> tuple[dict[str, str], str]:
     """The well-formed entities of a name without extension, by key, and its suffix."""
-    entities = dict(_parse(stem))
-    return entities, entities.pop("suffix", "")
+    *parts, suffix = stem.split("_")
+    entities: dict[str, str] = {}
+    for part in parts:
+        for key, label in _parse(part).items():
+            entities.setdefault(key, label)
+    return entities, suffix
 
 
 def join_name(entities: Mapping[str, str], suffix: str) -> str:
     """The name without extension, with its entities in the order that BIDS prescribes."""
+    from bids.layout.writing import build_path
+
     pattern = "".join(f"[{key}-{{{key}}}_]" for key in entity_keys().values() if key in entities)
     return build_path({**entities, "suffix": suffix}, pattern + "[{suffix}]") or ""
 
 
 def scan_folder(entities: Mapping[str, str], datatype: str) -> PurePosixPath:
     """Where a scan belongs, relative to the dataset: sub-X[/ses-Y]/DATATYPE."""
-    parts = {**entities, "datatype": datatype}
-    return PurePosixPath(build_path(parts, "[sub-{sub}/][ses-{ses}/]{datatype}"))
+    return _session_folder(entities.get("sub"), entities.get("ses")) / datatype
 
 
 def folder_entities(folder: PurePosixPath) -> dict[str, str]:
@@ -91,13 +101,13 @@ def naming_fault(source: PurePosixPath, datatype: str) -> str | None:
     entities, suffix = split_name(stem)
     if source.name.removeprefix(stem) not in NIFTI_EXTENSIONS:
         return "Only NIfTI files that end in .nii.gz or .nii are measured."
-    keys = {match[1] for part in stem.split("_")[:-1] if (match := re.fullmatch(f"([a-z]+)-{LABEL}", part))}
-    if unknown := keys - entities.keys():
+    keys = [match[1] for part in stem.split("_")[:-1] if (match := re.fullmatch(f"([a-z]+)-{LABEL}", part))]
+    if unknown := set(keys) - entities.keys():
         return f"The file is misnamed: BIDS has no entity {min(unknown)!r}."
     if "sub" not in entities or len(entities) != stem.count("_") or not suffix.isalnum():
         return "The file is misnamed: BIDS asks for sub-LABEL[_key-value...]_SUFFIX, in letters and digits."
-    if stem != (ordered := join_name(entities, suffix)):
-        return f"The file is misnamed: BIDS orders its entities as {ordered}."
+    if keys != [key for key in entity_keys().values() if key in entities]:
+        return f"The file is misnamed: BIDS orders its entities as {join_name(entities, suffix)}."
     if suffix not in bids_suffixes():
         spelled = sorted(each for each in bids_suffixes() if each.casefold() == suffix.casefold())
         hint = f" It is spelled {spelled[0]}." if spelled else ""
@@ -107,11 +117,25 @@ def naming_fault(source: PurePosixPath, datatype: str) -> str | None:
     return None
 
 
-@functools.lru_cache(maxsize=256)  # a scan, its sidecar and its companions are looked at together
-def _parse(stem: str) -> dict[str, str]:
-    return parse_file_entities(f"/{stem}.nii", entities=_entities())
+@functools.lru_cache(NAMES_KEPT)
+def _parse(part: str) -> dict[str, str]:
+    """The entity in one part of a name, such as ses-2. A study has far fewer parts than names."""
+    if (key := part.partition("-")[0]) not in entity_keys().values():
+        return {}
+    from bids.layout import parse_file_entities
+
+    return parse_file_entities(f"/{part}_suffix.nii", entities=[_entities()[key]])
 
 
 @functools.cache
-def _entities() -> list[Entity]:
-    return list(Config.load(pybids_config()).entities.values())
+def _entities() -> dict[str, "Entity"]:
+    from bids.layout import Config
+
+    return dict(Config.load(pybids_config()).entities)
+
+
+@functools.lru_cache(NAMES_KEPT)
+def _session_folder(subject: str | None, session: str | None) -> PurePosixPath:
+    from bids.layout.writing import build_path
+
+    return PurePosixPath(build_path({"sub": subject, "ses": session}, "[sub-{sub}/][ses-{ses}/]."))

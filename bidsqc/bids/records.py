@@ -2,8 +2,9 @@
 
 import contextlib
 import dataclasses
-import json
 import math
+import os
+from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -19,6 +20,7 @@ from bidsqc.io.files import write_json
 FORMAT_VERSION = 2
 VERDICT_FORMAT_VERSION = 1
 VERDICTS = "verdicts"
+LEVELS = ("sub-", "ses-")  # how the folders above a datatype's start
 SECTIONS = ("bids_meta", "provenance", "qc")
 MRIQC_ENTITY_NAMES = {"sub": "subject", "ses": "session", "acq": "acquisition"}
 DAMAGE = (OSError, ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
@@ -45,6 +47,7 @@ class StoredVerdict:
 
 
 _RECORD, _VERDICT = TypeAdapter(Record), TypeAdapter(StoredVerdict)
+_CONTENT = TypeAdapter(dict[str, Any])  # quicker than `json`, and all records share their keys
 
 
 def write_record(out_dir: Path, record: Record) -> None:
@@ -85,15 +88,12 @@ def read_record(out_dir: Path, relative: PurePosixPath) -> Record | None:
         return None
     except OSError:
         content = b""
-    entities, suffix = split_name(scan_name(relative.stem))
-    entities = {key: label for key, label in entities.items() if key != "ses"} | folder_entities(
-        relative.parent
-    )
-    blank = Record(
-        relative.stem, suffix, "failed", Provenance(""), entities=entities, datatype=relative.parent.name
-    )
+    name, folder = relative.stem, relative.parent
+    entities, suffix = split_name(scan_name(name))
+    entities = {key: label for key, label in entities.items() if key != "ses"} | folder_entities(folder)
+    blank = Record(name, suffix, "failed", Provenance(""), entities=entities, datatype=folder.name)
     try:
-        return _filled(blank, json.loads(content))
+        return _filled(blank, _CONTENT.validate_json(content))
     except DataError as error:
         return dataclasses.replace(blank, message=str(error))
     except DAMAGE:
@@ -102,21 +102,25 @@ def read_record(out_dir: Path, relative: PurePosixPath) -> Record | None:
 
 def read_records(out_dir: Path) -> list[Record]:
     """Every record, sorted by name."""
-    paths = []
-    for subject in out_dir.glob("sub-*/"):
-        # Unlike glob, iterdir does not hide a folder that cannot be read.
-        inside = list(subject.iterdir())
-        inside += [
-            each for ses in inside if ses.name.startswith("ses-") and ses.is_dir() for each in ses.iterdir()
-        ]
-        for folder in (each for each in inside if each.name in datatypes() and each.is_dir()):
-            relative = PurePosixPath(folder.relative_to(out_dir))
-            names = [each.name for each in folder.iterdir() if each.suffix == ".json" and each.name[0] != "."]
-            # A folder that was copied under another name, as a backup, holds no scans of its own.
-            own = [name for name in names if all(f"{part}_" in name for part in relative.parts[:-1])]
-            paths += [relative / name for name in own]
-    records = (read_record(out_dir, path) for path in paths)
+    records = (read_record(out_dir, path) for path in _record_paths(out_dir))
     return sorted(filter(None, records), key=lambda record: record.name)
+
+
+def _record_paths(out_dir: Path, *above: str) -> Iterator[PurePosixPath]:
+    """The JSON files in sub-X[/ses-Y]/DATATYPE. Unlike glob, it does not pass over a closed folder."""
+    with os.scandir("/".join([str(out_dir), *above])) as entries:
+        for entry in entries:
+            name = entry.name
+            if above and above[-1] in datatypes():
+                # A folder that was copied under another name, as a backup, holds no scans of its own.
+                if (
+                    name.endswith(".json")
+                    and name[0] != "."
+                    and all(f"{part}_" in name for part in above[:-1])
+                ):
+                    yield PurePosixPath(*above, name)
+            elif name[:4] in LEVELS[len(above) : len(above) + 1] or (above and name in datatypes()):
+                yield from _record_paths(out_dir, *above, name) if entry.is_dir() else ()
 
 
 def verdict_path(record: Record) -> PurePosixPath:

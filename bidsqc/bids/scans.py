@@ -79,7 +79,7 @@ def with_metadata(bids_dir: Path, scans: Sequence[Scan], *, strict: bool = True)
         sites = {}
     inheritance, read, described = Inheritance(bids_dir), functools.cache(sidecar_fields), []
     for scan in scans:
-        sidecars = [read(each) for each in inheritance.files(scan.path, scan.entities, scan.suffix, ".json")]
+        sidecars = [read(each) for each in inheritance.files(scan.path, scan.entities, f"{scan.suffix}.json")]
         described.append(_with_sidecars(scan, sidecars, _companions(scan, inheritance), sites.get(scan.name)))
     spellings = spell_alike(scan.site or "" for scan in described)
     return [
@@ -92,16 +92,11 @@ def loose_scan(path: Path, suffixes: Suffixes, suffix: str | None = None) -> Sca
     """Any image file as a Scan, with the sidecar and gradient tables of the same name beside it.
 
     A file that lies in a BIDS dataset also gets what it inherits, and its site. Without `suffix`, the
-    contrast is the one that the name ends in, in any letter case, and else the first of `suffixes`.
+    contrast is the one that the name ends in, and else the first of `suffixes`.
     """
-    known = {each.casefold(): (datatype, each) for datatype in suffixes for each in suffixes[datatype]}
     name = stem_of(path.name)
     entities, ending = split_name(name)
-    if suffix and suffix.casefold() not in known:
-        taken = ", ".join(each for _, each in known.values())
-        raise UsageError(f"This profile takes {taken}, not {suffix!r}.")
-    datatype, suffix = known.get((suffix or ending).casefold()) or next(iter(known.values()))
-    scan = Scan(path.absolute(), name, ending, entities, datatype=datatype)
+    scan = Scan(path.absolute(), name, ending, entities)
     if "sub" in entities and (bids_dir := dataset_of(scan.path)):
         (scan,) = with_metadata(bids_dir, [scan], strict=False)
     else:
@@ -110,7 +105,22 @@ def loose_scan(path: Path, suffixes: Suffixes, suffix: str | None = None) -> Sca
         scan = _with_sidecars(
             scan, [sidecar_fields(present.pop("json"))] if "json" in present else [], present
         )
-    return dataclasses.replace(scan, suffix=suffix)
+    taken = [each for own in suffixes.values() for each in own]
+    named = next((each for each in taken if each.casefold() == ending.casefold()), taken[0])
+    return with_suffix(scan, suffix or named, suffixes)
+
+
+def with_suffix(scan: Scan, suffix: str, suffixes: Suffixes) -> Scan:
+    """The scan as one of this contrast, in any letter case, and of its datatype.
+
+    Its sidecars and companions stay, since they go by the file's own name.
+    """
+    known = {each.casefold(): (datatype, each) for datatype in suffixes for each in suffixes[datatype]}
+    if suffix.casefold() not in known:
+        taken = ", ".join(each for _, each in known.values())
+        raise UsageError(f"This profile takes {taken}, not {suffix!r}.")
+    datatype, suffix = known[suffix.casefold()]
+    return dataclasses.replace(scan, suffix=suffix, datatype=datatype)
 
 
 def _scan_at(bids_dir: Path, source: PurePosixPath, suffixes: Suffixes) -> Scan:
@@ -174,16 +184,12 @@ def _with_sidecars(
 
 def _companions(scan: Scan, inheritance: Inheritance) -> dict[str, Path]:
     """The scan's gradient tables, single-band reference and first echo, where it has them."""
-    kinds = [(role, scan.suffix, f".{role}") for role in GRADIENTS]
-    kinds += [(SINGLE_BAND, SINGLE_BAND, extension) for extension in reversed(NIFTI_EXTENSIONS)]
+    kinds = [(role, f"{scan.suffix}.{role}") for role in GRADIENTS]
+    kinds += [(SINGLE_BAND, SINGLE_BAND + extension) for extension in reversed(NIFTI_EXTENSIONS)]
     entities = {"part": "mag", **scan.entities}
-    found = {
-        role: file
-        for role, suffix, extension in kinds
-        for file in inheritance.files(scan.path, entities, suffix, extension)
-    }
+    found = {role: file for role, ending in kinds for file in inheritance.files(scan.path, entities, ending)}
     if scan.entities.get("echo", "").isdecimal():
-        first = _first_echo(scan, inheritance.names_in(scan.path.parent))
+        first = _first_echo(scan, inheritance.beside(scan.path))
         found |= {"first_echo": scan.path.with_name(first)} if first != scan.path.name else {}
     return found
 

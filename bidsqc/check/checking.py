@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import logging
 import re
 import traceback
@@ -12,9 +13,8 @@ from pathlib import Path
 import nibabel as nb
 import numpy as np
 
-from bidsqc.anat.demo import SCAN as BUNDLED_SCAN
 from bidsqc.bids.masks import find_mask
-from bidsqc.bids.scans import loose_scan
+from bidsqc.bids.scans import loose_scan, with_suffix
 from bidsqc.check import contrast
 from bidsqc.check.sources import Source
 from bidsqc.core.errors import BidsqcError, DataError, NothingToMeasure
@@ -70,14 +70,19 @@ class Checker:
         self.profile, self._settings, self._model = profile, settings, model
         self._masks_dir, self._suffix, self._with_panels = masks_dir, suffix, with_panels
         self._suffixes, self._memory_gb = suffixes_of(profile), available_memory_gb()
-        pipelines = [load_pipeline(profile, datatype) for datatype in self._suffixes]
         if model:
-            check_model(model, pipelines)
-        self._provenances = {each.datatype: settings_provenance(each, settings) for each in pipelines}
+            check_model(model, [load_pipeline(profile, datatype) for datatype in self._suffixes])
+        self._provenance = functools.cache(
+            lambda kind: settings_provenance(load_pipeline(profile, kind), settings)
+        )
+        if settings.motion_model:  # one that cannot be read stops the command, rather than failing each scan
+            self._provenance(next(iter(self._suffixes)))
 
     def warm_up(self) -> None:
         """Measure the bundled scan, so that the first real one does not wait for networks and templates."""
-        self.check(Source("", "example", BUNDLED_SCAN, frozenset()))
+        from bidsqc.anat.demo import SCAN  # it loads torch, which checking a BOLD run does not need
+
+        self.check(Source("", "example", SCAN, frozenset()))
 
     def check(self, source: Source, between_steps: Callable[[], None] = lambda: None) -> list[Result]:
         """A result for each image of the source. An image that cannot be measured has a failed one."""
@@ -134,7 +139,7 @@ class Checker:
             taken = ", ".join(all_suffixes(self.profile))
             why = f"By its {told_by} it is a {kind} image, and this profile takes {taken}."
             return self._unmeasured(scan, "skipped", why, may_be_partial=told_by == "size")
-        scan = self._as(scan, kind or all_suffixes(self.profile)[0])
+        scan = with_suffix(scan, kind or all_suffixes(self.profile)[0], self._suffixes)
         # The system would end the whole command, and a watch with it.
         needed_gb = load_pipeline(self.profile, scan.datatype).memory_gb(shape)
         if needed_gb > self._memory_gb:
@@ -155,10 +160,6 @@ class Checker:
             return dataclasses.replace(result, may_be_partial=_ends_in_the_head(source.content, scan.path))
         return result
 
-    def _as(self, scan: Scan, suffix: str) -> Scan:
-        datatype = next(datatype for datatype, taken in self._suffixes.items() if suffix in taken)
-        return dataclasses.replace(scan, suffix=suffix, datatype=datatype)
-
     def _measure(self, scan: Scan, told_by: str, between_steps: Callable[[], None]) -> Result:
         pipeline = load_pipeline(self.profile, scan.datatype)
         opened = OpenScan(scan, pipeline, self._settings)
@@ -168,7 +169,7 @@ class Checker:
             between_steps()
             getattr(opened, step)
         between_steps()
-        record = opened.record(self._provenances[scan.datatype])
+        record = opened.record(self._provenance(scan.datatype))
         panels = pipeline.panels(opened.prepared, record) if self._with_panels else None
         return Result(record, self._judge(record), None, told_by, panels)
 

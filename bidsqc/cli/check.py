@@ -64,7 +64,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from bidsqc.cli.settings import existing_path, measurement_from
-    from bidsqc.core.resources import MOST_USEFUL_THREADS, available_cpus, cap_threads
+    from bidsqc.core.resources import MOST_USEFUL_THREADS, available_cpus, cap_threads, import_without
     from bidsqc.core.settings import Gate
 
     if bool(args.paths) == bool(args.watch):
@@ -79,6 +79,7 @@ def run(args: argparse.Namespace) -> int:
     if args.out:
         _prepare_output(args.out)
     cap_threads(args.nprocs or min(available_cpus(), MOST_USEFUL_THREADS))
+    import_without("nibabel", "pydicom")  # only a DICOM file needs it
 
     from bidsqc.check.checking import Checker
     from bidsqc.check.reporting import Reporter

@@ -6,8 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import yaml
-
+from bidsqc.bids.filters import read_filter_file
 from bidsqc.cli.rating_options import rating_options
 from bidsqc.core.errors import InputError, UsageError
 from bidsqc.core.resources import available_cpus, available_memory_gb, cap_threads
@@ -87,8 +86,6 @@ def settings_from(args: argparse.Namespace, resources: Resources) -> Settings:
 
 
 def _selection(args: argparse.Namespace) -> Selection:
-    from bidsqc.bids.filters import read_filter_file
-
     return Selection(
         _labels(args.participant_label, "sub-"),
         _labels(args.session_id, "ses-"),
@@ -147,6 +144,8 @@ def _limits(args: argparse.Namespace) -> dict[str, tuple[float, ...]]:
 
 
 def _read_plugin(path: Path) -> tuple[str, dict[str, Any]]:
+    import yaml
+
     try:
         content = yaml.safe_load(path.read_bytes())
     except OSError as error:

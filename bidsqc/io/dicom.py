@@ -13,13 +13,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import dcm2niix
 import numpy as np
-import pydicom
-from pydicom.dataelem import RawDataElement
 
 from bidsqc.core.errors import DataError, OutputError
+
+if TYPE_CHECKING:
+    from pydicom import Dataset
 
 PREAMBLE_BYTES = 128
 BARE_STARTS = (b"\x02\x00\x00\x00", b"\x08\x00\x00\x00", b"\x08\x00\x05\x00", b"\x08\x00\x08\x00")
@@ -177,6 +179,8 @@ def convert(series: DicomSeries, folder: Path) -> list[Path]:
 
 
 def _described(path: Path) -> DicomFile | None:
+    import pydicom  # slow to load, and of no use for NIfTI files
+
     header = pydicom.dcmread(path, defer_size=1024, specific_tags=list(FIELDS), force=True)
     pixels = header.get_item("PixelData", keep_deferred=True)
     if pixels is None:  # pydicom gives no field at all of a file that ends within compressed pixel data
@@ -187,7 +191,7 @@ def _described(path: Path) -> DicomFile | None:
             return None  # a report, a presentation state or a maker's raw data
     if pixels is None and "InstanceNumber" not in header:
         return DicomFile(path)
-    whole = isinstance(pixels, RawDataElement) and (
+    whole = isinstance(pixels, pydicom.dataelem.RawDataElement) and (
         pixels.length == UNDEFINED_LENGTH
         or header.file_meta.get("TransferSyntaxUID") == pydicom.uid.DeflatedExplicitVRLittleEndian
         or pixels.value_tell + pixels.length <= path.stat().st_size
@@ -217,7 +221,7 @@ def _described(path: Path) -> DicomFile | None:
     )
 
 
-def _without_patient(header: pydicom.Dataset) -> str:
+def _without_patient(header: "Dataset") -> str:
     """The series' description, less any word that someone copied into it from the patient's fields."""
     patient = " ".join(str(header.get(field) or "") for field in PATIENT_FIELDS)
     words = sorted({word for word in re.findall(r"[^\W_]+", patient) if len(word) > 1}, key=len, reverse=True)

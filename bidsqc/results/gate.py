@@ -7,13 +7,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from bidsqc.bids.filters import unmatched_labels
 from bidsqc.bids.listed_scans import NAME_COLUMNS, ScanMatcher, scan_names
 from bidsqc.bids.names import scan_name
 from bidsqc.core.errors import DataError
 from bidsqc.core.pipeline import Shortfall
 from bidsqc.core.record import Record, Verdict
-from bidsqc.core.scan import Scan
-from bidsqc.core.settings import Gate, Selection, Settings
+from bidsqc.core.settings import Gate, Settings
 from bidsqc.io.files import write_text
 from bidsqc.io.tables import read_table
 from bidsqc.pipelines import all_suffixes
@@ -151,17 +151,6 @@ def _unchecked(study: Study, selected: Sequence[Record], settings: Settings) -> 
     for suffix in (each for each in settings.selection.suffixes if each.casefold() not in known):
         causes[suffix] = f"The {study.profile} profile measures no such contrast."
     return [Case(name, "selection", "not checked", cause, "blocked") for name, cause in causes.items()]
-
-
-def unmatched_labels(selection: Selection, items: Sequence[Record | Scan]) -> list[tuple[str, str]]:
-    """The subjects, sessions, tasks and runs that were asked for, and that none of these scans has."""
-    asked = {"sub": selection.subjects, "ses": selection.sessions, "task": selection.tasks}
-    present = {pair for each in items for pair in each.entities.items()}
-    runs = {label.lstrip("0") for key, label in present if key == "run"}
-    return [
-        *((key, label) for key, labels in asked.items() for label in labels if (key, label) not in present),
-        *(("run", label) for label in selection.runs if label.lstrip("0") not in runs),
-    ]
 
 
 def case_of(

@@ -2,11 +2,12 @@
 
 import dataclasses
 import logging
-from collections import ChainMap, Counter
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 from bidsqc.bids import derivatives
-from bidsqc.bids.filters import shard_of
+from bidsqc.bids.filters import shard_of, unmatched_labels
 from bidsqc.bids.masks import find_mask
 from bidsqc.bids.records import read_record, write_record
 from bidsqc.bids.scans import list_scans, with_metadata
@@ -19,19 +20,13 @@ from bidsqc.core.settings import Settings
 from bidsqc.io.files import sweep_partial_files, write_json, write_text
 from bidsqc.pipelines import all_suffixes, load_pipeline, suffixes_of
 from bidsqc.reports.methods import with_references
-from bidsqc.results.gate import unmatched_labels
 from bidsqc.results.measuring import memory_needed_gb, too_little_memory
-from bidsqc.results.provenance import (
-    inputs_differ,
-    is_fetched,
-    scan_provenance,
-    settings_provenance,
-)
+from bidsqc.results.provenance import inputs_differ, is_fetched, scan_provenance, settings_provenance
 from bidsqc.results.publishing import Job, is_complete, publish_failure, publish_unmeasured, start_results
 from bidsqc.verdicts.policy import check_model
 from bidsqc.workflows.batch import BATCH_SIZE, batch_workflow, run_jobs, submit_jobs
 from bidsqc.workflows.running import write_graph
-from bidsqc.workflows.scan import scan_workflow
+from bidsqc.workflows.scan import scan_methods, scan_workflow
 
 logger = logging.getLogger(__name__)
 
@@ -59,7 +54,9 @@ def run_participant(settings: Settings) -> Counter[str]:
         return Counter()
 
     start_results(settings.out_dir, settings.bids_dir)
-    _write_logs(jobs, listed, settings)
+    _write_logs(scans, listed, settings)
+    if settings.write_graph:
+        _write_graphs([job for job in jobs if not job.scan.skip], settings.out_dir / "logs")
     names = {job.scan.name for job in pending}
     counts = Counter(
         _carry_over(job, earlier)
@@ -96,14 +93,19 @@ def _select(settings: Settings) -> list[Scan]:
 def _own_share(listed: Sequence[Scan], settings: Settings) -> list[Scan]:
     """This shard's scans, or all, with their sidecars and given masks."""
     scans = with_metadata(settings.bids_dir, shard_of(listed, settings.selection.shard), strict=False)
-    if settings.masks_dir is None:
-        return scans
-    scans = [dataclasses.replace(scan, mask_path=find_mask(settings.masks_dir, scan)) for scan in scans]
-    if without := [scan.name for scan in scans if not scan.mask_path and not scan.skip]:
+    scans = _with_given_masks(scans, settings)
+    if settings.masks_dir and (without := [scan.name for scan in scans if not (scan.mask_path or scan.skip)]):
         logger.warning(
             "--masks has no mask for %d scans, such as %s: they get automatic ones.", len(without), without[0]
         )
     return scans
+
+
+def _with_given_masks(scans: Iterable[Scan], settings: Settings) -> list[Scan]:
+    folder = settings.masks_dir
+    return [
+        dataclasses.replace(each, mask_path=find_mask(folder, each)) if folder else each for each in scans
+    ]
 
 
 def _jobs(scans: Sequence[Scan], stored: Sequence[Record | None], settings: Settings) -> list[Job]:
@@ -171,32 +173,34 @@ def _carry_over(job: Job, earlier: Record | None) -> str:
     return earlier.status
 
 
-def _write_logs(jobs: Sequence[Job], listed: Sequence[Scan], settings: Settings) -> None:
-    """The settings, the methods paragraph and, if asked for, the graphs. One scan stands for its kind."""
+def _write_logs(own: Sequence[Scan], listed: Sequence[Scan], settings: Settings) -> None:
+    """The settings and the methods paragraph. One scan stands for its kind.
+
+    Every shard writes these files, so each also speaks for the contrasts that only the others have.
+    """
+    kinds = {(scan.suffix, bool(scan.mask_path)): scan for scan in reversed(own) if not scan.skip}
+    own_suffixes = {suffix for suffix, _ in kinds}
+    others = {
+        scan.suffix: scan for scan in reversed(listed) if not (scan.skip or scan.suffix in own_suffixes)
+    }
+    for scan in _with_given_masks(others.values(), settings):
+        kinds[scan.suffix, bool(scan.mask_path)] = scan
+    chosen, paragraphs = {}, []
+    for _, scan in sorted(kinds.items()):
+        pipeline = load_pipeline(settings.profile, scan.datatype)
+        chosen = {**settings_provenance(pipeline, settings.measurement).settings, **chosen}
+        paragraphs.append(scan_methods(scan, pipeline, settings.measurement))
     logs = settings.out_dir / "logs"
-    kinds = {(job.scan.suffix, bool(job.scan.mask_path)): job for job in reversed(jobs) if not job.scan.skip}
-    # Every shard writes these files, so each also speaks for the kinds of scan that only the others have.
-    own = {suffix for suffix, _ in kinds}
-    for suffix, scan in {
-        each.suffix: each for each in listed if not (each.skip or each.suffix in own)
-    }.items():
-        shared = settings_provenance(load_pipeline(settings.profile, scan.datatype), settings.measurement)
-        masked = dataclasses.replace(
-            scan, mask_path=settings.masks_dir and find_mask(settings.masks_dir, scan)
-        )
-        kinds[suffix, bool(masked.mask_path)] = Job(masked, shared, settings.measurement, settings.out_dir)
-    graphs = {kind: scan_workflow(job, "scan") for kind, job in sorted(kinds.items())}
-    chosen = ChainMap(*(dict(job.provenance.settings) for _, job in sorted(kinds.items())))
     write_json(logs / "settings.json", {"profile": settings.profile, **chosen})
-    paragraphs = dict.fromkeys(graph.visit_desc() for graph in graphs.values())
-    write_text(logs / "methods.md", with_references("\n\n".join(paragraphs)) + "\n")
-    if settings.write_graph:
-        for (suffix, _), graph in graphs.items():
-            write_graph(graph, logs / f"scan_{suffix}.dot")
-        measurable = [job for job in jobs if not job.scan.skip][:BATCH_SIZE]
-        write_graph(
-            batch_workflow(measurable, {job.scan.name: 0 for job in measurable}), logs / "participant.dot"
-        )
+    write_text(logs / "methods.md", with_references("\n\n".join(dict.fromkeys(paragraphs))) + "\n")
+
+
+def _write_graphs(jobs: Sequence[Job], logs: Path) -> None:
+    """That of one scan of each contrast, and that of the first batch."""
+    for suffix, job in {job.scan.suffix: job for job in jobs}.items():
+        write_graph(scan_workflow(job, "scan"), logs / f"scan_{suffix}.dot")
+    batch = jobs[:BATCH_SIZE]
+    write_graph(batch_workflow(batch, {job.scan.name: 0 for job in batch}), logs / "participant.dot")
 
 
 def _measure(jobs: Sequence[Job], settings: Settings) -> Counter[str]:

@@ -19,7 +19,7 @@ from pydantic import TypeAdapter
 from bidsqc import __version__
 from bidsqc.bids import derivatives
 from bidsqc.core.metric import Measurement
-from bidsqc.core.pipeline import StepResult
+from bidsqc.core.pipeline import Pipeline, Step, StepResult
 from bidsqc.core.record import Provenance
 from bidsqc.core.scan import Scan
 from bidsqc.core.settings import MeasurementSettings
@@ -196,28 +196,37 @@ def scan_workflow(job: Job, name: str | None = None) -> LiterateWorkflow:
     scan, settings = job.scan, job.settings
     pipeline = load_pipeline(job.provenance.profile, scan.datatype)
     workflow = LiterateWorkflow(name or re.sub(r"[^A-Za-z0-9]", "_", f"{scan.name[:100]}_wf"))
-    workflow.__desc__ = INTRODUCTION
+    workflow.__desc__ = scan_methods(scan, pipeline, settings)
 
     def add(interface: type[_ScanInterface], name: str, **inputs: Any) -> Node:
         node = Node(interface(scan=scan, profile=pipeline.profile, settings=settings, **inputs), name=name)
         return add_connected(workflow, node)
 
-    for interface, step in (
-        (BrainMask, pipeline.find_brain),
-        (Segmentation, pipeline.segment),
-        (Metrics, pipeline.measure),
-        (NetworkScore, pipeline.score),
-        (Findings, pipeline.find_faults),
-    ):
-        if step:
-            add(interface, step.name)
-            workflow.__desc__ = f"{workflow.__desc__}\n{step.describe(scan, settings)}".strip()
+    for interface, step in _steps(pipeline):
+        add(interface, step.name)
     provenance = dataclasses.replace(job.provenance, methods=workflow.visit_desc())
     model = {"model": str(job.model)} if job.model else {}
     report = add(Report, "report", provenance=provenance, out_dir=str(job.out_dir), **model)
     outputnode = Node(IdentityInterface(OUTPUTS), name="outputnode")
     workflow.connect([(report, outputnode, [(each, each) for each in OUTPUTS])])
     return workflow
+
+
+def scan_methods(scan: Scan, pipeline: Pipeline, settings: MeasurementSettings) -> str:
+    """What this scan's graph does, for a paper: one line for each step."""
+    lines = (step.describe(scan, settings) for _, step in _steps(pipeline))
+    return "\n".join(filter(None, (INTRODUCTION, *lines)))
+
+
+def _steps(pipeline: Pipeline) -> list[tuple[type[_ScanInterface], Step]]:
+    steps: list[tuple[type[_ScanInterface], Step | None]] = [
+        (BrainMask, pipeline.find_brain),
+        (Segmentation, pipeline.segment),
+        (Metrics, pipeline.measure),
+        (NetworkScore, pipeline.score),
+        (Findings, pipeline.find_faults),
+    ]
+    return [(interface, step) for interface, step in steps if step]
 
 
 def close_scan() -> None:
