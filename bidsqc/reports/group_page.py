@@ -15,7 +15,7 @@ from bidsqc.io.files import write_bytes, write_text
 from bidsqc.reports.links import NO_SITE, link_to, listing_path
 from bidsqc.reports.page import Section, chart_library, has_charts, lay_out
 from bidsqc.reports.panels import thumbnail_path
-from bidsqc.reports.rendering import render_bytes, rounded, sentence
+from bidsqc.reports.rendering import render_bytes, rounded, rounded_all, sentence
 from bidsqc.reports.scan_page import STALE_LABELS, outcome
 
 WORST_FIRST = ("failed", "exclude", "review", "unjudged", "accept", "skipped")
@@ -49,7 +49,8 @@ def write_group_page(
     by_site: dict[str, list[Row]] = defaultdict(list)
     for row in sorted(rows, key=lambda row: (row["site"] == NO_SITE, row["site"])):
         by_site[row["site"]].append(row)
-    columns = [column for metric in metrics if (column := _column(metric, records))]
+    values = _values_by_metric(records, metrics)
+    columns = [_column(metric, values[metric.name]) for metric in metrics if metric.name in values]
     rated = [row for row in rows if row["rated"] and not row["disputed"]]
     laid_out = lay_out(sections)
     page = render_bytes(
@@ -83,7 +84,7 @@ def write_group_page(
     write_bytes(out_dir / f"group_{suffix}.html", page)
     listing = {
         "rows": rows,
-        "quantiles": {column["name"]: _quantiles(column["values"]) for column in columns},
+        "quantiles": {name: _quantiles(each) for name, each in values.items()},
         "measured": sum(record.measured and not record.stale for record in records),
     }
     write_text(out_dir / listing_path(suffix), f"showStudy({json.dumps(listing, separators=(',', ':'))});\n")
@@ -119,10 +120,17 @@ def _row(out_dir: Path, record: Record, verdict: Verdict, motion: Metric | None)
     }
 
 
-def _column(metric: Metric, records: Sequence[Record]) -> dict[str, Any] | None:
-    values = [None if record.stale else rounded(record.values.get(metric.name)) for record in records]
-    if all(value is None for value in values):
-        return None
+def _values_by_metric(records: Sequence[Record], metrics: Sequence[Metric]) -> dict[str, np.ndarray]:
+    """With NaN for a scan that has no value or is not current. A metric without any value is left out."""
+    names = [metric.name for metric in metrics]
+    table = np.full((len(records), len(names)), np.nan)
+    for row, record in zip(table, records, strict=True):
+        if not record.stale:
+            row[:] = [record.values.get(name, np.nan) for name in names]
+    return {name: column for name, column in zip(names, table.T, strict=True) if not np.isnan(column).all()}
+
+
+def _column(metric: Metric, values: np.ndarray) -> dict[str, Any]:
     hints = (metric.meaning, metric.note)
     return {
         "name": metric.name,
@@ -130,7 +138,7 @@ def _column(metric: Metric, records: Sequence[Record]) -> dict[str, Any] | None:
         "unit": metric.unit,
         "better": metric.better,
         "meaning": " ".join(f"{sentence(hint).rstrip('.')}." for hint in hints if hint),
-        "values": values,
+        "values": rounded_all(values),
     }
 
 
@@ -141,8 +149,7 @@ def _motion_extremes(rows: Sequence[Row]) -> tuple[list[Row], list[Row]] | None:
     return (ranked[:count], ranked[::-1][:count]) if count else None
 
 
-def _quantiles(values: Sequence[float | None]) -> list[float | None]:
+def _quantiles(values: np.ndarray) -> list[float | None]:
     """Evenly spaced, from the least to the greatest. Of a small study, they are its values."""
-    known = sorted(value for value in values if value is not None)
-    marks = known if len(known) <= QUANTILES else np.quantile(known, np.linspace(0, 1, QUANTILES)).tolist()
-    return list(map(rounded, marks))
+    known = np.sort(values[~np.isnan(values)])
+    return rounded_all(known if len(known) <= QUANTILES else np.quantile(known, np.linspace(0, 1, QUANTILES)))

@@ -168,9 +168,7 @@ def write_panels(out_dir: Path, record: Record, panels: Panels) -> None:
     contents = json.dumps({"format_version": FORMAT_VERSION, **dataclasses.asdict(panels)}, default=as_json)
     with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
         for content, name in {contents.encode(): CONTENTS, **members}.items():
-            archive.writestr(
-                zipfile.ZipInfo(name), content
-            )  # without a date, so that a rerun gives the same file
+            archive.writestr(zipfile.ZipInfo(name), content)  # undated, so that a rerun gives the same file
     write_bytes(out_dir / thumbnail_path(record), panels.thumbnail)
     write_bytes(out_dir / panels_path(record.name), file.getvalue())
 

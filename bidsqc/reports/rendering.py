@@ -3,6 +3,7 @@
 import base64
 import functools
 import io
+import math
 import numbers
 import re
 from pathlib import Path
@@ -11,12 +12,14 @@ from typing import Any
 import jinja2
 import numpy as np
 from markupsafe import Markup, escape
+from numpy.typing import ArrayLike
 from PIL import Image
 
 import bidsqc
 from bidsqc.reports.links import group_link, link_to, scan_link
 
 FOLDER = Path(__file__).parent
+TEXTS_KEPT = 1024  # every scan's page explains the same metrics
 
 
 def render(template: str, **context: Any) -> str:
@@ -61,6 +64,12 @@ def rounded(value: float | None) -> float | None:
     return None if value is None else float(f"{value:.5g}")
 
 
+def rounded_all(values: ArrayLike) -> list[float | None]:
+    """As `rounded`, with None for NaN."""
+    return [None if math.isnan(each) else float(f"{each:.5g}") for each in np.asarray(values).tolist()]
+
+
+@functools.lru_cache(TEXTS_KEPT)
 def sentence(text: str) -> str:
     """A capital at the start, unless the first word is a name such as `snr_wm` or `sub-01`."""
     first = text.partition(" ")[0].rstrip(",:")
@@ -68,6 +77,7 @@ def sentence(text: str) -> str:
     return text[0].upper() + text[1:] if is_word else text
 
 
+@functools.lru_cache(TEXTS_KEPT)
 def with_code(text: str) -> Markup:
     """Escaped text, with what stands between backticks set as code."""
     return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(text))))
@@ -87,6 +97,7 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
         auto_reload=False,
+        optimized=False,  # folding constants costs more than it saves
     )
     environment.globals.update(inlined=_inlined, version=bidsqc.__version__)
     filters = (anchor, as_text, data_uri, group_link, link_to, scan_link, sentence, with_code)

@@ -1,5 +1,6 @@
 """One scan's page, and the parts of it that the rating server shows."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from bidsqc.core.metric import Metric
 from bidsqc.core.record import Record, Staleness, Verdict
 from bidsqc.io.files import write_bytes
 from bidsqc.reports.panels import Panels
-from bidsqc.reports.rendering import render, render_bytes, rounded
+from bidsqc.reports.rendering import render, render_bytes, rounded, rounded_all
 
 STALE_LABELS: dict[Staleness, str] = {
     "unmeasured": "not measured",
@@ -41,7 +42,7 @@ def write_scan_page(
         families=families,
         limits={each.name: starts for each in metrics if (starts := grade_starts(each, record))},
         values={name: rounded(value) for name, value in record.values.items()},
-        reference={name: list(map(rounded, marks)) for name, marks in reference_quantiles.items()},
+        reference={name: _rounded_marks(*marks) for name, marks in reference_quantiles.items()},
         **_summary(record, verdict, panels, metrics),
     )
     write_bytes(out_dir / page_path(record), page)
@@ -64,6 +65,11 @@ def grade_starts(metric: Metric, record: Record) -> tuple[float, ...]:
     own = record.provenance.settings.get("limits", {}).get(metric.name)
     usual = (metric.grading.mild, metric.grading.moderate, metric.grading.severe)
     return tuple(own or usual[: metric.grading.reachable])
+
+
+@functools.lru_cache(maxsize=1024)  # they are the same on every page
+def _rounded_marks(*marks: float) -> list[float | None]:
+    return rounded_all(marks)
 
 
 def _summary(
