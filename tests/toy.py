@@ -9,7 +9,7 @@ import os
 import signal
 import sys
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import nibabel as nb
@@ -18,7 +18,7 @@ import numpy as np
 from bidsqc.bids.loading import load_volume
 from bidsqc.core.errors import NoBrainFound, Undefined
 from bidsqc.core.metric import Measurement, Metric, attempt
-from bidsqc.core.pipeline import Pipeline, Step, StepResult
+from bidsqc.core.pipeline import GroupExtras, Pipeline, Step, StepResult
 from bidsqc.core.volume import Volume
 from bidsqc.pipelines import REGISTRY, Entry
 
@@ -75,6 +75,7 @@ TOY = Pipeline(
     weights=lambda _: [],
     memory_gb=lambda shape: np.prod(shape) * float(os.environ.get("TOY_GB_PER_VOXEL", 1e-5)),
 )
+TOY_STACKS = replace(TOY, group_extras=lambda *_: GroupExtras({"reconstruction/stacks.tsv": "name\n"}))
 
 
 ENTRIES = {"anat": Entry("tests.toy:TOY", ("T1w", "T2w", "FLAIR"))}

@@ -56,9 +56,10 @@ def stamp_of(path: Path) -> str:
 def sweep_partial_files(folders: Iterable[Path]) -> None:
     """Remove what killed runs left half-written."""
     for folder in folders:
-        for partial in folder.glob(f".*{PARTIAL_SUFFIX}"):
-            with contextlib.suppress(OSError):
-                partial.unlink()
+        with contextlib.suppress(OSError):
+            for name in os.listdir(folder):  # noqa: PTH208 (glob is slow for thousands of folders)
+                if name.startswith(".") and name.endswith(PARTIAL_SUFFIX):
+                    (folder / name).unlink(missing_ok=True)
 
 
 def _write_by_rename(path: Path, content: bytes) -> None:
@@ -79,6 +80,16 @@ def remove_files(paths: Iterable[Path]) -> None:
             path.unlink(missing_ok=True)
     except OSError as error:
         raise OutputError(f"Cannot replace {error.filename}: {error.strerror}.") from error
+
+
+def remove_with_empty_folders(root: Path, paths: Collection[Path]) -> None:
+    """Remove files in their order, and then the folders below `root` that this has left empty."""
+    remove_files(paths)
+    for folder in sorted(
+        {each for path in paths for each in path.relative_to(root).parents[:-1]}, reverse=True
+    ):
+        with contextlib.suppress(OSError):  # it is not empty
+            (root / folder).rmdir()
 
 
 @contextlib.contextmanager

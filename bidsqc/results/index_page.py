@@ -19,7 +19,7 @@ from bidsqc.core.settings import Settings
 from bidsqc.io.files import write_text
 from bidsqc.reports.links import NO_SITE
 from bidsqc.reports.page import chart_library
-from bidsqc.reports.rendering import render, rounded
+from bidsqc.reports.rendering import render, rounded, rounded_all
 from bidsqc.reports.scan_page import outcome
 from bidsqc.results import comparisons
 from bidsqc.results.comparisons import LOST, Comparison, GroupDifference, measure_labels, measure_of
@@ -28,11 +28,8 @@ from bidsqc.results.study import WHY_STALE, Study
 from bidsqc.verdicts.selection import MAYBE_MISLABELLED, choose_runs, missing_kinds
 
 INDEX = "index.html"
-SIGNAL_METRICS = {
-    "snr_total": "SNR",
-    "tsnr": "Temporal SNR",
-    "snr_b0": "SNR at b=0",
-}  # they follow the scanner
+# These follow the state of the scanner, so they are drawn over time.
+SIGNAL_METRICS = {"snr_total": "SNR", "tsnr": "Temporal SNR", "snr_b0": "SNR at b=0"}
 MIN_SESSIONS_OVER_TIME = 3
 LAST_SHIFTED_YEAR = 1925  # BIDS marks dates that were shifted for privacy by such a year
 LISTS = {
@@ -152,9 +149,6 @@ def _shown_comparison(comparison: Comparison) -> dict[str, Any]:
     else:
         parts = {"Everyone": people, "Kept": people[~people["lost"]], "Lost": people[people["lost"]]}
 
-    def numbers(column: pd.Series) -> list[float | None]:
-        return [None if pd.isna(each) else rounded(each) for each in column]
-
     return {
         "column": comparison.trait.name,
         "suffix": comparison.suffix,
@@ -171,10 +165,10 @@ def _shown_comparison(comparison: Comparison) -> dict[str, Any]:
             "column": comparison.trait.name,
             "groups": comparison.groups,
             "people": list(people.index),
-            "values": list(people["value"]) if comparison.groups else numbers(people["value"]),
+            "values": list(people["value"]) if comparison.groups else rounded_all(people["value"]),
             "lost": people["lost"].tolist(),
             "measures": [
-                {"label": label, "values": numbers(people[f"{name}_all"])}
+                {"label": label, "values": rounded_all(people[f"{name}_all"])}
                 for name, label in comparison.measures.items()
             ],
         },

@@ -13,9 +13,10 @@ from bidsqc.bids.fmriprep import QUERIES, fmriprep_filters
 from bidsqc.bids.sites import some_of
 from bidsqc.core.pipeline import GroupExtras, Shortfall
 from bidsqc.core.record import Record, Verdict
-from bidsqc.io.files import remove_files, write_text
+from bidsqc.io.files import remove_with_empty_folders, write_text
 from bidsqc.io.nifti import write_labels
 from bidsqc.io.tables import tsv_text
+from bidsqc.pipelines import REGISTRY, load_pipeline
 from bidsqc.results.study import Study
 from bidsqc.results.tables import identifiers, reasons_text
 from bidsqc.verdicts.selection import Repeats, choose_runs, session_name, shortfall_of
@@ -43,19 +44,23 @@ def write_lists(out_dir: Path, study: Study, verdicts: Mapping[str, Verdict]) ->
             extras[pipeline.datatype] = pipeline.group_extras(records, verdicts)
         else:
             shared += [each for each in records if each.suffix in pipeline.suffixes]
-    if extras:  # a first run under the wrong profile, in which every scan failed, has left these
-        remove_files(out_dir / SELECTION / f"{name}.tsv" for name in COLUMNS)
-        remove_files(list(out_dir.glob(f"{SELECTION}/fmriprep/sub-*{FILTER_ENDING}")))
-    else:
-        extras[SELECTION] = selection_lists(shared, verdicts)
+    extras = extras or {SELECTION: selection_lists(shared, verdicts)}
     for each in extras.values():
         for name, text in each.files.items():
             _write_if_changed(out_dir / name, text)
         for name, make in each.masks.items():
             write_labels(out_dir / name, make(out_dir))
-        earlier = {path for pattern in each.replaces for path in out_dir.glob(pattern)}
-        remove_files(earlier - {out_dir / name for name in (*each.files, *each.masks)})
+    current = {out_dir / name for each in extras.values() for name in (*each.files, *each.masks)}
+    remove_with_empty_folders(out_dir, _existing_lists(out_dir) - current)
     return extras
+
+
+def _existing_lists(out_dir: Path) -> set[Path]:
+    """Those of any profile, since a first run in which every scan failed may have had the wrong one."""
+    makers = filter(None, (selection_lists, *(load_pipeline(profile).group_extras for profile in REGISTRY)))
+    of_no_scans = [make([], {}) for make in makers]
+    patterns = [pattern for each in of_no_scans for pattern in (*each.files, *each.replaces)]
+    return {path for pattern in patterns for path in out_dir.glob(pattern)}
 
 
 def selection_lists(records: Sequence[Record], verdicts: Mapping[str, Verdict]) -> GroupExtras:

@@ -128,9 +128,7 @@ def is_shown(out_dir: Path, record: Record, verdict: Verdict) -> bool:
 
 
 def show_verdict(out_dir: Path, record: Record, verdict: Verdict, pipeline: Pipeline) -> bool:
-    """Store a new verdict and write the scan's page again. Return whether that was done."""
-    if is_shown(out_dir, record, verdict):
-        return False
+    """Store a new verdict and write the scan's page again. Return whether its files allowed that."""
     thumbnail = out_dir / thumbnail_path(record)
     if not record.provenance.methods and thumbnail.exists():
         migrate_pictures(out_dir, record)

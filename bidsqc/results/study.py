@@ -1,10 +1,8 @@
 """A study's stored records, compared with its dataset as it is now."""
 
-import contextlib
 import dataclasses
 import json
 import logging
-import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,22 +10,19 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path, PurePosixPath
 
-from bidsqc.bids.derivatives import DESCRIPTION, check_output_folder, record_path, update_bidsignore
 from bidsqc.bids.filters import select
 from bidsqc.bids.masks import find_mask
 from bidsqc.bids.participants import Trait, read_traits, scan_times
 from bidsqc.bids.records import read_records
 from bidsqc.bids.scans import CLOSED_FOLDER, list_scans, with_metadata
-from bidsqc.core.errors import DataError, InputError, NothingSelected, OutputError, UsageError
+from bidsqc.core.errors import DataError, InputError, NothingSelected, UsageError
 from bidsqc.core.findings import FLAGS, Finding, worst_first
 from bidsqc.core.pipeline import Pipeline
 from bidsqc.core.record import Provenance, Record, Staleness
 from bidsqc.core.scan import Scan
 from bidsqc.core.settings import Selection, Settings
-from bidsqc.io.files import remove_files, sweep_partial_files
-from bidsqc.pipelines import DEFAULT_PROFILE, REGISTRY, all_suffixes, load_pipeline, suffixes_of
-from bidsqc.ratings.labels import RATINGS_SUMMARY
-from bidsqc.ratings.store import make_ratings_folder
+from bidsqc.io.files import remove_with_empty_folders
+from bidsqc.pipelines import DEFAULT_PROFILE, REGISTRY, load_pipeline, suffixes_of
 from bidsqc.results.measuring import bare_record
 from bidsqc.results.provenance import MASK, inputs_differ, scan_provenance
 from bidsqc.results.publishing import output_files
@@ -43,7 +38,6 @@ WHY_STALE: dict[Staleness, str] = {
     "gone": "This scan is no longer in the dataset. `--prune` deletes its results.",
 }
 FIRST_VISIT = re.compile(r"base|bl$|pre|screen|test", re.IGNORECASE)
-SUMMARY_HEADER = re.compile(rb"bids_name\trater\trating\t(.*\t)?source\t")
 NOT_COMPARED = "BIDS_DIR holds no scans, so new, changed and removed ones could not be noticed."
 MASKS_NOT_COMPARED = (
     "Some scans were measured with given masks. Add --masks, so that a changed one is noticed."
@@ -110,23 +104,6 @@ def by_pipeline(profile: str, records: Iterable[Record]) -> list[tuple[Pipeline,
     return [(load_pipeline(profile, datatype), own) for datatype, own in groups.items() if own]
 
 
-def check_results_folder(out_dir: Path, bids_dir: Path) -> None:
-    """Refuse a folder that the group level cannot work in."""
-    nested = next(out_dir.glob(f"*/{DESCRIPTION}"), None)
-    if nested and not (out_dir / DESCRIPTION).exists():
-        raise InputError(
-            f"{out_dir} holds output folders, such as {nested.parent.name}, and is not one itself. Give all "
-            "jobs one OUT_DIR, or copy the contents of each folder into one, and run the group level on that."
-        )
-    check_output_folder(out_dir, bids_dir)
-    summary = out_dir / RATINGS_SUMMARY
-    if summary.is_file() and not SUMMARY_HEADER.match(summary.read_bytes()):
-        raise OutputError(
-            f"{summary} is not as bidsqc wrote it, and the group level would replace it. "
-            f"Move it into {out_dir / 'ratings'}, where it counts and is never changed."
-        )
-
-
 def check_compared_columns(settings: Settings) -> None:
     """Refuse what `--compare-by` cannot use, before hours of measuring."""
     scans = list_scans(settings.bids_dir, Selection(), suffixes_of(settings.profile))
@@ -162,23 +139,6 @@ def read_study(settings: Settings) -> Study:
     traits = read_traits(bids_dir, scans, settings.compare_by, {each.name: each.site for each in records})
     times = scan_times(bids_dir, scans) if scans else {}
     return Study(profile, records, names, bool(scans), (*_notes(records), *notes), traits, times)
-
-
-def tidy_output_folder(out_dir: Path, study: Study) -> None:
-    """Remove the group files of contrasts that have gone, and what killed runs left half-written.
-
-    A folder from an earlier release also gets what the participant level would now start it with.
-    """
-    update_bidsignore(out_dir)
-    if not os.path.lexists(out_dir / "ratings"):
-        make_ratings_folder(out_dir)
-    absent = set(all_suffixes()) - set(study.contrasts())
-    remove_files(out_dir / f"group_{suffix}.{end}" for suffix in absent for end in ("tsv", "json", "html"))
-    folders = {out_dir, *(out_dir / record_path(record).parent for record in study.records)}
-    for folder in out_dir.glob("*/"):
-        if folder.name != "ratings" and not folder.name.startswith(("sub-", ".")):
-            folders |= {folder, *folder.glob("*/")}
-    sweep_partial_files(folders)
 
 
 def _stored_records(out_dir: Path) -> list[Record]:
@@ -217,9 +177,8 @@ def _against_dataset(
         elif scan.skip and record.measured:  # only a file of another format is left under its name
             current.append(dataclasses.replace(_withdrawn(record, "gone"), misnamed=scan.misnamed))
         elif record.status == "skipped" and not (scan.skip or record.provenance.file_sha256):
-            current.append(
-                _withdrawn(record, "unmeasured")
-            )  # it was never opened, for a reason that has gone
+            # It was never opened, for a reason that has gone.
+            current.append(_withdrawn(record, "unmeasured"))
         elif _has_changed(scan, record, settings):
             current.append(_withdrawn(record, "changed"))
         elif scan.unread_sidecar:
@@ -280,10 +239,7 @@ def _pruned(records: Sequence[Record], settings: Settings, compared: bool) -> li
 
 
 def _delete(record: Record, out_dir: Path) -> None:
-    remove_files(out_dir / path for path in output_files(record))
-    for folder in record_path(record).parents[:-1]:
-        with contextlib.suppress(OSError):  # it is not empty
-            (out_dir / folder).rmdir()
+    remove_with_empty_folders(out_dir, [out_dir / path for path in output_files(record)])
 
 
 def _with_group_findings(records: Sequence[Record], profile: str, out_dir: Path) -> list[Record]:

@@ -15,10 +15,11 @@ from bidsqc.core.settings import Settings
 from bidsqc.ratings.labels import Labels, study_labels
 from bidsqc.results import pages, tables
 from bidsqc.results.comparisons import compare_groups, write_comparisons
+from bidsqc.results.folder import check_results_folder, tidy_output_folder
 from bidsqc.results.gate import apply_gate
 from bidsqc.results.index_page import write_index
 from bidsqc.results.lists import write_lists
-from bidsqc.results.study import Study, check_results_folder, read_study, tidy_output_folder
+from bidsqc.results.study import Study, read_study
 from bidsqc.verdicts.policy import check_model, judge_scans
 from bidsqc.workflows.running import (
     Interface,

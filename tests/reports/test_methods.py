@@ -7,7 +7,7 @@ from bidsqc.core.findings import FLAGS
 from bidsqc.core.record import Provenance, Verdict
 from bidsqc.pipelines import load_pipeline
 from bidsqc.ratings.labels import Labels
-from bidsqc.results.pages import methods_of
+from bidsqc.results.methods import methods_of
 from bidsqc.verdicts.model_files import load_model
 from tests.reports.examples import ACCEPT, EXCLUDE, METRICS, REVIEW, rated, record
 

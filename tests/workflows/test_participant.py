@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import os
 import shutil
@@ -6,7 +7,9 @@ import nibabel as nb
 import numpy as np
 import pytest
 
-from bidsqc.pipelines import REGISTRY
+from bidsqc.pipelines import REGISTRY, Entry
+from bidsqc.results.measuring import OpenScan
+from tests import toy
 from tests.toy import ENTRIES, add_scan, ball, make_dataset
 
 ALL = ["sub-01_T1w", "sub-02_T1w", "sub-03_T1w"]
@@ -210,6 +213,20 @@ def test_another_profiles_results_are_not_overwritten(lab, monkeypatch):
     assert lab.record("sub-01_T1w")["provenance"]["profile"] == "adult"
 
 
+@pytest.mark.parametrize(("wrong", "right"), [("fetal", "adult"), ("adult", "fetal")])
+def test_a_run_that_failed_under_the_wrong_profile_leaves_no_lists(lab, monkeypatch, wrong, right):
+    def run(profile):
+        lab.run("participant", "--profile", profile)
+        return {each.name for each in lab.out.iterdir()} & set(folders.values())
+
+    folders = {"adult": "selection", "fetal": "reconstruction"}
+    monkeypatch.setitem(REGISTRY, "fetal", {"anat": Entry("tests.toy:TOY_STACKS", ("T1w",))})
+    with monkeypatch.context() as failing:
+        failing.setattr(OpenScan, "metrics", lambda _: 1 / 0)
+        assert run(wrong) == {folders[wrong]}
+    assert run(right) == {folders[right]}
+
+
 def test_the_description_names_the_source_but_no_private_path(lab):
     (lab.data / "dataset_description.json").write_text('{"Name": "toy", "DatasetDOI": "doi:10.1/x"}')
     for out, way in ((lab.data / "derivatives/qc", {"URL": "../.."}), (lab.out / "far/away", {})):
@@ -219,8 +236,12 @@ def test_the_description_names_the_source_but_no_private_path(lab):
         assert described["SourceDatasets"] == [{"Name": "toy", "DOI": "doi:10.1/x", **way}]
 
 
-def test_a_shard_s_logs_speak_for_the_whole_selection(lab):
+def test_a_shard_s_logs_speak_for_the_whole_selection(lab, monkeypatch):
+    step = dataclasses.replace(toy.TOY.measure, methods=lambda scan, _: f"{scan.suffix} was measured.")
+    monkeypatch.setattr(toy, "TOY", dataclasses.replace(toy.TOY, measure=step))
     add_scan(lab.data, "sub-03/anat/sub-03_T2w.nii.gz")
-    lab.run("participant", "--shard", "1/4", "--write-graph")
+    lab.run("participant", "--shard", "1/4")
     assert lab.measured() == ["sub-01_T1w"]
-    assert (lab.out / "logs/scan_T2w.dot").exists()
+    methods = (lab.out / "logs/methods.md").read_text()
+    assert "T2w was measured." in methods
+    assert lab.record("sub-01_T1w")["provenance"]["methods"] in methods
