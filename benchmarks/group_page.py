@@ -26,7 +26,6 @@ from bidsqc.ratings.server import create_app
 from bidsqc.ratings.session import RatingSession
 from bidsqc.ratings.store import Rating, save_rating
 from bidsqc.reports.group_page import write_group_page
-from bidsqc.results.publishing import show_verdict
 from bidsqc.verdicts.policy import judge_scans
 
 OPENINGS = 3
@@ -116,13 +115,9 @@ def main() -> None:
             write_record(out_dir, record)
             write_verdict(out_dir, record, verdicts[record.name])
         started = time.process_time()
-        for record in records:
-            show_verdict(out_dir, record, verdicts[record.name], STRUCTURAL)
-        refreshed = time.process_time()
         write_group_page(out_dir, "T1w", records, verdicts, STRUCTURAL.metrics, sections, (), (), "")
         page = out_dir / "group_T1w.html"
-        print(f"checking {args.scans} pages' verdicts: {refreshed - started:.1f} CPU s")
-        print(f"writing the group page: {time.process_time() - refreshed:.1f} CPU s")
+        print(f"writing the group page: {time.process_time() - started:.1f} CPU s")
         print(f"its size: {page.stat().st_size / 1e6:.1f} MB")
         for stage, (wall, cpu) in seconds_to_open(page).items():
             print(f"until {stage}: {wall:.1f} s, {cpu:.1f} CPU s")

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from bidsqc.bids.records import write_verdict
 from bidsqc.core.record import Provenance, Record, Verdict
+from bidsqc.core.resources import reuse_freed_memory
 from bidsqc.core.scan import Scan
 from bidsqc.core.settings import MeasurementSettings
 from bidsqc.pipelines import load_pipeline
@@ -30,6 +31,7 @@ def report(profile: str, path: Path, mask: Path | None) -> None:
     values = {metric.name: 1.0 for metric in pipeline.metrics}
     record = Record(scan.name, scan.suffix, "ok", Provenance(profile, methods="measured"), values=values)
     drawing, rewriting = [], []
+    reuse_freed_memory()  # as both levels do
     with tempfile.TemporaryDirectory() as folder:
         out_dir = Path(folder)
         for _ in range(REPEATS):
