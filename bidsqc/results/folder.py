@@ -43,8 +43,8 @@ def tidy_output_folder(out_dir: Path, study: Study) -> None:
     if not os.path.lexists(out_dir / "ratings"):
         make_ratings_folder(out_dir)
     for suffix in set(all_suffixes()) - set(study.contrasts()):
-        files = [f"group_{suffix}.{end}" for end in ("tsv", "json", "html")]
-        remove_files(out_dir / each for each in (*files, listing_path(suffix), kept_charts_path(suffix)))
+        remove_files(out_dir / f"group_{suffix}.{end}" for end in ("tsv", "json", "html"))
+        remove_files([out_dir / listing_path(suffix), out_dir / kept_charts_path(suffix)])
     folders = {out_dir, *(out_dir / record_path(record).parent for record in study.records)}
     for folder in out_dir.glob("*/"):
         if folder.name != "ratings" and not folder.name.startswith(("sub-", ".")):

@@ -185,7 +185,8 @@ def _write_logs(own: Sequence[Scan], listed: Sequence[Scan], settings: Settings)
     }
     for scan in _with_given_masks(others.values(), settings):
         kinds[scan.suffix, bool(scan.mask_path)] = scan
-    chosen, paragraphs = {}, []
+    chosen: dict[str, object] = {}
+    paragraphs = []
     for _, scan in sorted(kinds.items()):
         pipeline = load_pipeline(settings.profile, scan.datatype)
         chosen = {**settings_provenance(pipeline, settings.measurement).settings, **chosen}
