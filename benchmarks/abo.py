@@ -67,7 +67,7 @@ def main() -> None:
             print(
                 f"{axis} {given} {who} {name}: size {found.size:.3f} {np.round(found.size_interval, 2)}, "
                 f"cross-check {found.cross_check:.2f}, values {found.theta.round(2)}, evidence {evidence}, "
-                f"axis right in {right:.0%}, {found.simulator}, AUC of spectra {found.lowest_auc:.2f}, "
+                f"axis right in {right:.0%}, {found.simulator}, sets differ: {found.sets_differ}, "
                 f"{time.process_time() - started:.0f} CPU s",
                 flush=True,
             )

@@ -42,6 +42,24 @@ class DiscriminatorScore:
         return math.log(2) - self.loss
 
 
+class Pairing:
+    """Takes out what is particular to each person who is in both sets.
+
+    Heads differ by more than slight motion does, and one odd head would otherwise decide the loss.
+    """
+
+    def __init__(self, people: Tensor, is_real: Tensor, device: torch.device) -> None:
+        """`people` numbers the person of each view. Both are on the CPU."""
+        owns = people == people.unique()[:, None]
+        owns = owns[(owns & is_real).any(dim=1) & (owns & ~is_real).any(dim=1)]
+        means = torch.stack([_balanced(is_real, own) for own in owns]) if len(owns) else owns.float()
+        self._owner, self._offsets = owns.T.float().to(device), (means - means.mean(dim=0)).to(device)
+
+    def __call__(self, features: Tensor) -> Tensor:
+        """(views, n), with the middle between each such person's two sets moved to that of them all."""
+        return features - self._owner @ (self._offsets @ features)
+
+
 class Decision(nn.Module):
     """The last layer: features (views, n) to the logit that each view is of a real scan."""
 
@@ -57,8 +75,9 @@ class Decision(nn.Module):
         rate = 6 / float(self.weights.square().sum())
         return [{"params": [self.slopes], "lr": rate, "weight_decay": WEIGHT_DECAY}]
 
-    def forward(self, features: Tensor, share_of_training: Tensor) -> Tensor:
+    def forward(self, features: Tensor, share_of_training: Tensor, pairing: Pairing) -> Tensor:
         """`share_of_training` (views) sums to 1, and is 0 for held-out views. It sets centre and scale."""
+        features = pairing(features)
         centred = features - share_of_training @ features.detach()
         spread = (share_of_training @ centred.detach().square()).sqrt() + 1e-6
         return SQUASH_AT * (centred / (SQUASH_AT * spread)).tanh() @ (self.weights * self.slopes)
@@ -116,8 +135,8 @@ class Discriminator(nn.Module):
         ]
         return torch.cat(columns, dim=1)
 
-    def forward(self, encoded: Tensor, share_of_training: Tensor) -> Tensor:
-        return self.decision(self.estimates(encoded)[:, :RESAMPLED], share_of_training)
+    def forward(self, encoded: Tensor, share_of_training: Tensor, pairing: Pairing) -> Tensor:
+        return self.decision(self.estimates(encoded)[:, :RESAMPLED], share_of_training, pairing)
 
     def _hidden(self, profiles: Tensor) -> Tensor:
         trunk = self.lines.trunk
@@ -134,15 +153,15 @@ def cross_validate(
     """
     views = torch.cat([real, simulated])
     is_real = torch.arange(len(views)) < len(real)
-    folds = _folds(people, is_real).to(views.device)
+    folds, pairing = _folds(people, is_real).to(views.device), Pairing(people, is_real, views.device)
     is_real, logits = is_real.to(views.device), torch.zeros_like(views[:, 0])
     learning = [each for each in network.parameters() if each.requires_grad]
     start = [each.detach().clone() for each in learning]
     for fold in folds.unique():
         shares_of_training = _balanced(is_real, folds != fold)
-        train_discriminator(network, views, is_real, shares_of_training)
+        train_discriminator(network, views, is_real, shares_of_training, pairing)
         with torch.no_grad():
-            logits = torch.where(folds == fold, network(views, shares_of_training), logits)
+            logits = torch.where(folds == fold, network(views, shares_of_training, pairing), logits)
             for parameter, value in zip(learning, start, strict=True):
                 parameter.copy_(value)
     loss = _cross_entropy(logits, is_real, _balanced(is_real, torch.ones_like(is_real)))
@@ -150,13 +169,17 @@ def cross_validate(
 
 
 def train_discriminator(
-    network: Discriminator | Decision, views: Tensor, is_real: Tensor, shares_of_training: Tensor
+    network: Discriminator | Decision,
+    views: Tensor,
+    is_real: Tensor,
+    shares_of_training: Tensor,
+    pairing: Pairing,
 ) -> None:
     """Gradient descent with momentum on the cross-entropy, in which each view counts by its share."""
     optimiser = torch.optim.SGD(network.parameter_groups(), momentum=MOMENTUM)
     for _ in range(STEPS):
         optimiser.zero_grad()
-        _cross_entropy(network(views, shares_of_training), is_real, shares_of_training).backward()
+        _cross_entropy(network(views, shares_of_training, pairing), is_real, shares_of_training).backward()
         optimiser.step()
 
 

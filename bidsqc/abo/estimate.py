@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bidsqc.abo.objective import Trial, tied_by_size
+from bidsqc.abo.objective import Appearance, Trial, tied_by_size
 from bidsqc.abo.options import SearchOptions
 from bidsqc.abo.search import SearchResult, adopted_posterior, nearest_trial
 
@@ -16,6 +16,7 @@ CONFIDENCE = 0.95
 DETERMINED_WITHIN = 3.0  # the ratio of an interval's ends
 NEAR_BOUND = 1.1  # a theta within this factor of a bound lies on it
 WINNING_AUC = 0.85  # a discriminator above this was not fooled
+WIDEST_POWER_RATIO = 1.25  # that motion may leave; half as much noise again gives more
 CROSS_CHECK_SLACK = 1.25  # the factor by which the cross-check may lie outside the interval
 
 
@@ -31,7 +32,7 @@ class ThetaEstimate:
     on_bound: str | None  # "lower" or "upper"
     simulator: str
     discriminator_auc: float  # at the theta that was tried nearest to this one
-    lowest_auc: float  # the closest that the best thetas came to fooling the discriminator of appearance
+    appearance: Appearance
 
     @property
     def size(self) -> float:
@@ -45,18 +46,18 @@ class ThetaEstimate:
 
     @property
     def sets_differ(self) -> bool:
-        """Whether the sets differ in more than the simulated motion."""
-        return self.lowest_auc > WINNING_AUC
+        """Whether the sets differ in something other than motion."""
+        return self.appearance.auc > WINNING_AUC and self.appearance.power_ratio > WIDEST_POWER_RATIO
 
     @property
     def warnings(self) -> list[str]:
         found = []
         if self.sets_differ:
             found.append(
-                f"Even at the best theta, the scans' spectra tell real from simulated (AUC "
-                f"{self.lowest_auc:.2f}), so the two sets differ in something other than the simulated "
-                "motion: in the kind of motion (try another --course), or in scanner, contrast, noise or "
-                "processing (take both sets from the same protocols). Theta may reflect that."
+                f"Even at the best thetas, the power of real and simulated scans differs by a factor of "
+                f"{self.appearance.power_ratio:.1f} where motion hardly changes it. So the two sets differ "
+                "in scanner, contrast, noise or processing, and theta may reflect that. Take both sets from "
+                "the same protocols."
             )
         if self.on_bound == "lower":
             found.append(
@@ -103,7 +104,8 @@ class ThetaEstimate:
             "simulator": self.simulator,
             "discriminator_auc": round(self.discriminator_auc, 3),
             "sets_differ": self.sets_differ,
-            "lowest_auc": round(self.lowest_auc, 3),
+            "lowest_auc": round(self.appearance.auc, 3),
+            "power_ratio": round(self.appearance.power_ratio, 3),
             "warnings": self.warnings,
         }
 
@@ -135,7 +137,7 @@ def estimate_theta(result: SearchResult, search: SearchOptions) -> ThetaEstimate
         on_bound,
         result.simulator,
         nearest_trial(result.stages, result.trials).score.auc,
-        result.lowest_auc,
+        result.appearance,
     )
 
 

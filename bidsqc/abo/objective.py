@@ -16,6 +16,7 @@ from bidsqc.abo.discriminator import (
     Decision,
     Discriminator,
     DiscriminatorScore,
+    Pairing,
     cliffs_delta,
     cross_validate,
 )
@@ -39,6 +40,15 @@ class Views(NamedTuple):
     encoded: Tensor  # by `Discriminator.encode`
     appearance: Tensor  # the coarse shape of the spectra: noise, contrast and sharpness
     people: Tensor  # the number of each one's person, on the CPU
+
+
+class Appearance(NamedTuple):
+    """How the spectra of real and simulated views differ, in what the discriminator overlooks."""
+
+    auc: float  # of a second discriminator. Real motion is never just like simulated, so it often wins.
+    # The most that a band's power differs in the lines about the centre of k-space. Motion hardly changes
+    # that power, while noise, smoothing and contrast do.
+    power_ratio: float
 
 
 @dataclass(frozen=True)
@@ -84,20 +94,25 @@ class Objective:
         real, simulated = self._real, self._simulated(theta, simulator)
         people = torch.cat([real.people, simulated.people])
         with torch.no_grad():
-            estimates = [self._discriminator.estimates(each.encoded).cpu() for each in (real, simulated)]
+            estimates = self._discriminator.estimates(torch.cat([real.encoded, simulated.encoded])).cpu()
+        is_real = torch.arange(len(people)) < len(real.people)
+        paired = Pairing(people, is_real, estimates.device)(estimates)
         return Trial(
             theta,
             cross_validate(self._discriminator, real.encoded, simulated.encoded, people),
-            *compare_estimates(estimates[0].numpy(), estimates[1].numpy(), people.numpy()),
-            size_delta=cliffs_delta(estimates[0][:, SIZE], estimates[1][:, SIZE]),
+            *compare_estimates(paired[is_real].numpy(), paired[~is_real].numpy(), people.numpy()),
+            size_delta=cliffs_delta(estimates[is_real, SIZE], estimates[~is_real, SIZE]),
         )
 
-    def appearance_auc(self, theta: np.ndarray, simulator: str) -> float:
-        """That of a second discriminator, which sees what the first was taught to overlook."""
+    def appearance(self, theta: np.ndarray, simulator: str) -> Appearance:
         real, simulated = self._real, self._simulated(theta, simulator)
         network = Decision(torch.ones_like(real.appearance[0]))
         people = torch.cat([real.people, simulated.people])
-        return cross_validate(network, real.appearance, simulated.appearance, people).auc
+        gaps = (real.appearance.mean(dim=0) - simulated.appearance.mean(dim=0)).view(-1, SPECTRUM_PARTS)
+        return Appearance(
+            cross_validate(network, real.appearance, simulated.appearance, people).auc,
+            float(gaps[:BANDS, 0].abs().max().exp()),
+        )
 
     def _simulated(self, theta: np.ndarray, simulator: str) -> Views:
         saved = self._checkpoints.depending_on(theta.tolist(), simulator)

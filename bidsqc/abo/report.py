@@ -64,7 +64,7 @@ def _summary(sets: PreparedSets, estimate: ThetaEstimate, validation: Validation
     return (
         f"The {len(sets.moving)} moving scans look most like still scans that were moved by up to "
         f"{estimate.size:.2f} degrees and mm (95% interval {low:.2f} to {high:.2f})."
-        + (" Take care: the sets differ in more than the simulated motion." if estimate.sets_differ else "")
+        + (" Take care: the sets differ in something other than motion." if estimate.sets_differ else "")
         + (f" {validation.failure}" if validation and not validation.passed else "")
     )
 

@@ -14,7 +14,7 @@ import numpy as np
 from scipy import stats
 
 from bidsqc.abo import discriminator
-from bidsqc.abo.objective import Trial, tied_by_size
+from bidsqc.abo.objective import Appearance, Trial, tied_by_size
 from bidsqc.abo.options import SIZE_STEPS, SearchOptions
 from bidsqc.abo.posterior import Family, LossModel, ThetaPosterior, log_visible_size
 from bidsqc.core.progress import Progress
@@ -27,7 +27,7 @@ FEWEST_STEPS = 8  # for a stage that frees values; with fewer left, the earlier 
 KIND_EVIDENCE, VALUE_EVIDENCE = 0.01, 0.001
 RESAMPLED_EVIDENCE = 2.0  # standard errors
 REFIT_EVERY = 4  # steps between fits of the Gaussian process's hyperparameters
-APPEARANCE_TRIALS = 5  # the best ones, which also meet the discriminator of appearance
+APPEARANCE_TRIALS = 5  # the best ones, whose spectra are also compared with the real ones
 ROTATIONS = np.arange(6) < 3
 
 
@@ -36,7 +36,7 @@ class Evaluator(Protocol):
 
     def evaluate(self, theta: np.ndarray, simulator: str) -> Trial: ...
 
-    def appearance_auc(self, theta: np.ndarray, simulator: str) -> float: ...
+    def appearance(self, theta: np.ndarray, simulator: str) -> Appearance: ...
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class SearchResult:
     trials: list[Trial]  # in the order of their evaluation
     stages: list[SearchStage]  # the size first
     simulator: str
-    lowest_auc: float  # the closest that the best thetas came to fooling the discriminator of appearance
+    appearance: Appearance  # the least of each value over the best thetas
     size_curve: np.ndarray  # (4, sizes): size, then the process's loss and its band, for six equal values
 
 
@@ -89,8 +89,8 @@ def search_theta(
             model = explore(_freeing(np.arange(6) == value, stages, trials), value_steps)
             stages.append(_tested(model.posterior(discriminator.VALUE_SHARES.start + value), VALUE_EVIDENCE))
     best = sorted(trials, key=lambda each: each.score.advantage)[:APPEARANCE_TRIALS]
-    lowest_auc = min(objective.appearance_auc(each.theta, simulator) for each in best)
-    return SearchResult(trials, stages, simulator, lowest_auc, _size_curve(size_model))
+    least = np.min([objective.appearance(each.theta, simulator) for each in best], axis=0)
+    return SearchResult(trials, stages, simulator, Appearance(*least.tolist()), _size_curve(size_model))
 
 
 def next_theta(model: LossModel, beta: float) -> np.ndarray:

@@ -82,12 +82,9 @@ class PlaneRegressor(Regressor):
     def encode(self, images: Tensor, masks: Tensor) -> Tensor:
         """(ESTIMATES), each a logarithm: the line network's sizes, then the ripple share."""
         brain = without_edge(masks.flatten(0, 2))
-        shares, weights = (
-            self.ripples(network_input(images.flatten(0, 2), brain)).exp(),
-            brain_in_cells(brain),
-        )
+        shares, weights = self.ripples(network_input(images.flatten(0, 2), brain)), brain_in_cells(brain)
         share = (shares * weights).sum() / weights.sum()
-        return torch.cat([self.lines(line_profiles(images, masks)).mean(dim=0), share.log()[None]])
+        return torch.cat([self.lines(line_profiles(images, masks)).mean(dim=0), share[None]])
 
     def forward(self, encoded: Tensor) -> Tensor:
         return ((encoded - self.centre) / self.spread @ self.slopes + self.offset).exp() - self.floor

@@ -175,7 +175,7 @@ def test_theta_is_not_recovered(finished, sets, monkeypatch, without):
     if without == "the discriminator's training":
         monkeypatch.setattr(discriminator, "STEPS", 0)
     elif without == "its judgement":
-        noise = lambda views, _: torch.randn(len(views), generator=random).requires_grad_()  # noqa: E731
+        noise = lambda views, *_: torch.randn(len(views), generator=random).requires_grad_()  # noqa: E731
         monkeypatch.setattr(discriminator.Discriminator, "forward", staticmethod(noise))
     else:
         monkeypatch.setattr(posterior.LossModel, "distances", lambda _, points: np.ones((2, len(points))))

@@ -11,7 +11,7 @@ from statsmodels.formula.api import ols
 from statsmodels.stats.anova import anova_lm
 
 from bidsqc.abo import discriminator, posterior
-from bidsqc.abo.discriminator import Decision, DiscriminatorScore, cross_validate
+from bidsqc.abo.discriminator import Decision, DiscriminatorScore, Pairing, cross_validate
 from bidsqc.abo.estimate import estimate_theta
 from bidsqc.abo.objective import Trial, compare_estimates
 from bidsqc.abo.options import SearchOptions
@@ -36,10 +36,10 @@ def test_gradient_descent_reaches_scikit_learns_logistic_regression():
     features[is_real, 0] += 1
     squashed = 2 * ((features - features.mean(dim=0)) / features.std(dim=0, correction=0) / 2).tanh()
     theirs = LogisticRegression(C=1 / (discriminator.WEIGHT_DECAY * 200), fit_intercept=False, tol=1e-8)
-    ours = Decision(torch.ones(3))
-    discriminator.train_discriminator(ours, features, is_real, shares)
+    ours, strangers = Decision(torch.ones(3)), Pairing(torch.arange(200), is_real, features.device)
+    discriminator.train_discriminator(ours, features, is_real, shares, strangers)
     expected = theirs.fit(squashed, is_real).decision_function(squashed)
-    np.testing.assert_allclose(ours(features, shares).detach(), expected, atol=0.02)
+    np.testing.assert_allclose(ours(features, shares, strangers).detach(), expected, atol=0.02)
 
 
 def test_the_discriminator_finds_a_shift_but_gains_nothing_by_recognising_people():
@@ -49,6 +49,14 @@ def test_the_discriminator_finds_a_shift_but_gains_nothing_by_recognising_people
     shifted = judged(features[:50] + 1, features[50:], people)
     assert shifted.auc > 0.99
     assert 0.3 < shifted.advantage < math.log(2)
+
+
+def test_a_shift_that_is_lost_among_people_is_found_within_them_and_none_is_made_up():
+    people = torch.arange(20).repeat_interleave(3)
+    real, simulated = (normal(5, 20, 2)[people] + 0.05 * normal(seed, 60, 2) for seed in (6, 7))
+    assert judged(real + 0.2, simulated, torch.cat([people, people])).auc > 0.99
+    assert judged(real + 0.2, simulated, torch.cat([people, people + 20])).auc < 0.7
+    assert judged(real, simulated, torch.cat([people, people])).advantage < 0.02
 
 
 def test_the_error_of_a_gap_is_welchs_for_other_people_and_the_paired_one_for_the_same():
@@ -66,8 +74,8 @@ def test_the_error_of_a_gap_is_welchs_for_other_people_and_the_paired_one_for_th
 class KnownObjective:
     """Views whose estimates are normal with unit variance, about means that are linear in log theta."""
 
-    def __init__(self, truth, resampled=False, appearance=0.5):
-        self.truth, self.resampled, self.appearance = np.array(truth, float), resampled, appearance
+    def __init__(self, truth, resampled=False, appearance=(0.5, 1)):
+        self.truth, self.resampled, self.looks = np.array(truth, float), resampled, appearance
 
     @staticmethod
     def means(theta, resampled):
@@ -82,8 +90,8 @@ class KnownObjective:
         score, errors = DiscriminatorScore(math.log(2) - advantage, 0.5), np.full(9, 2 / VIEWS**0.5)
         return Trial(theta, score, gaps, errors, np.full(9, VIEWS), -math.tanh(gaps[0]))
 
-    def appearance_auc(self, *_):
-        return self.appearance
+    def appearance(self, *_):
+        return self.looks
 
 
 def infer(truth, steps, **options):
@@ -120,8 +128,13 @@ def test_values_depart_on_clear_evidence(truth, departs):
 
 @pytest.mark.parametrize(("truth", "bound"), [(0.03, "lower"), (8, "upper")])
 def test_a_bound_and_a_difference_other_than_motion_are_reported(truth, bound):
-    content = infer([truth] * 6, steps=4, appearance=0.95).as_json()
+    content = infer([truth] * 6, steps=4, appearance=(0.95, 1.5)).as_json()
     assert (content["on_bound"], content["sets_differ"], len(content["warnings"])) == (bound, True, 3)
+
+
+@pytest.mark.parametrize("appearance", [(0.99, 1.1), (0.7, 1.5)], ids=["another kind of motion", "chance"])
+def test_sets_differ_only_if_the_difference_is_both_large_and_steady(appearance):
+    assert not infer([1] * 6, steps=0, appearance=appearance).sets_differ
 
 
 def test_botorch_gets_the_square_of_the_papers_beta(monkeypatch):
