@@ -80,11 +80,11 @@ def segment(loaded: Loaded[Structural], brain: StepResult, settings: Measurement
     image, template = loaded.image.volume, load_template(settings.template)
     found = _located(image, brain)
     parts: list[Any] = side_by_side(
-        lambda: _outside(loaded.image, found, template), lambda: _bias_and_contrast(image, found, template)
+        lambda: _inside(image, found, template, loaded.scan.suffix),
+        lambda: _outside(loaded.image, found, template),
     )
-    outside, (bias, contrast) = parts
-    inside = _inside(image, found, template, loaded.scan.suffix, bias, contrast)
-    return StepResult(image.with_data(inside.labels), {"bias": bias}, (found, inside, outside))
+    inside, outside = parts
+    return StepResult(image.with_data(inside.labels), {"bias": inside.bias}, (found, inside, outside))
 
 
 def assemble(
@@ -121,14 +121,8 @@ def _bias_and_contrast(
     return bias, measure_contrast(image, found.brain, bias, found.fit, template)
 
 
-def _inside(
-    image: Volume,
-    found: Located,
-    template: Template,
-    suffix: str,
-    bias: np.ndarray,
-    contrast: Contrast | None,
-) -> _Inside:
+def _inside(image: Volume, found: Located, template: Template, suffix: str) -> _Inside:
+    bias, contrast = _bias_and_contrast(image, found, template)
     if contrast and contrast.name and not contrast.fits(suffix):
         suffix = contrast.name
 

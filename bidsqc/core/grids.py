@@ -14,6 +14,7 @@ from scipy import ndimage
 Box = tuple[slice, ...]
 WHOLE: Box = (slice(None),) * 3
 BAND = 16  # rows of a resizing matrix that are applied at once; the rest of their columns are zero
+CACHED_VOXELS = 2**19  # a large image is shrunk in slabs of this size, which is twice as quick
 WIDE_MM = 275.0  # a field of view past this holds much more than a head
 
 
@@ -39,13 +40,22 @@ def resize(data: np.ndarray, shape: Sequence[int], box: Box = WHOLE) -> np.ndarr
     Only the `box` of the result is computed and returned.
     """
     # Work along the first axis is the quickest, so it is done while the array is largest.
-    for axis in (0, 1, 2) if math.prod(shape) < data.size else (2, 1, 0):
-        if data.shape[axis] == shape[axis]:
+    if math.prod(shape) >= data.size:
+        return _resized(data, shape, box, axes=(2, 1, 0))
+    planes = range(shape[0])[box[0]]
+    at_once = max(CACHED_VOXELS * shape[0] // data.size, 1)
+    slabs = (planes[start : start + at_once] for start in range(0, len(planes), at_once))
+    boxes = ((slice(slab.start, slab.stop, slab.step), *box[1:]) for slab in slabs)
+    return np.concatenate([_resized(data, shape, each, axes=(0, 1, 2)) for each in boxes])
+
+
+def _resized(data: np.ndarray, shape: Sequence[int], box: Box, axes: Sequence[int]) -> np.ndarray:
+    for axis in axes:
+        old, new = data.shape[axis], shape[axis]
+        if old == new:
             data = data[(*WHOLE[:axis], box[axis])]
         else:
-            data = _resized_along(
-                data, axis, _bands(data.shape[axis], shape[axis], *box[axis].indices(shape[axis]))
-            )
+            data = _resized_along(data, axis, _bands(old, new, *box[axis].indices(new)))
     return np.ascontiguousarray(data, np.float32)
 
 
@@ -66,7 +76,7 @@ def _resized_along(
     return result
 
 
-@functools.lru_cache(maxsize=256)
+@functools.lru_cache(maxsize=1024)
 def _bands(old: int, new: int, *wanted: int) -> list[tuple[slice, slice, np.ndarray]]:
     """The resizing matrix's rows in `range(*wanted)`, as blocks: their rows, columns and weights."""
     width = max(old / new, 1)

@@ -98,12 +98,26 @@ def side_by_side(*tasks: Callable[[], Result]) -> list[Result]:
 
     It pays for tasks that spend their time in NumPy, SciPy or zlib. Put the longest first.
     """
-    allowed = os.environ.get(THREAD_VARIABLES[0], "")
-    threads = min(len(tasks), int(allowed) if allowed.isdecimal() else available_cpus())
+    threads = min(len(tasks), _threads_of_a_scan())
     if threads <= 1:
         return [task() for task in tasks]
     with ThreadPoolExecutor(threads) as pool:
         return list(pool.map(lambda task: task(), tasks))
+
+
+def in_background(task: Callable[[], Result]) -> Callable[[], Result]:
+    """A function that gives the task's result. If a scan may use a second thread, the task starts now."""
+    if _threads_of_a_scan() <= 1:
+        return functools.cache(task)
+    pool = ThreadPoolExecutor(1)
+    future = pool.submit(task)
+    pool.shutdown(wait=False)
+    return future.result
+
+
+def _threads_of_a_scan() -> int:
+    allowed = os.environ.get(THREAD_VARIABLES[0], "")
+    return int(allowed) if allowed.isdecimal() else available_cpus()
 
 
 def _cgroup_folders(controller: str) -> Iterator[Path]:

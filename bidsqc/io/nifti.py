@@ -17,6 +17,7 @@ from nibabel.spatialimages import HeaderDataError
 
 from bidsqc.core.errors import DataError, InputError
 from bidsqc.core.findings import FLAGS, SEVERITY, Finding
+from bidsqc.core.grids import bounding_box
 from bidsqc.core.volume import Volume, contiguous
 from bidsqc.io.files import UNFETCHED, write_bytes
 
@@ -90,7 +91,7 @@ def check_measurable(volume: Volume) -> None:
     if min(volume.data.shape) < MIN_SLICES:
         shape = dimensions(volume.data.shape)
         raise DataError(f"The image has too few slices to be a 3D scan ({shape} voxels).")
-    if volume.data.min() == volume.data.max():
+    if not any(np.ptp(each) for each in (volume.data[::4, ::4, ::4], volume.data)):  # a sample is quicker
         raise DataError(f"The image is constant: every voxel is {volume.data.flat[0]:g}.")
 
 
@@ -104,7 +105,11 @@ def voxel_sha256(volume: Volume) -> str:
 
 
 def write_labels(path: Path, labels: Volume) -> None:
-    image = nb.Nifti1Image(contiguous(labels.data.T, np.uint8).T, labels.affine)  # in the file's own order
+    stored = np.zeros(labels.data.shape, np.uint8, order="F")
+    if labels.data.any():  # turning the array into the file's order is slow, so only its box is turned
+        box = bounding_box(labels.data)
+        stored[box] = contiguous(labels.data[box].T, np.uint8).T
+    image = nb.Nifti1Image(stored, labels.affine)
     image.header.set_xyzt_units("mm")
     write_bytes(path, igzip.compress(image.to_bytes(), compresslevel=1, mtime=0))
 

@@ -41,6 +41,21 @@ def test_tasks_overlap_when_a_scan_has_two_threads(monkeypatch):
     assert resources.side_by_side(lambda: (both.wait(), "a")[1], lambda: (both.wait(), "b")[1]) == ["a", "b"]
 
 
+def test_a_task_in_the_background_starts_at_once_only_with_two_threads(monkeypatch):
+    started = threading.Event()
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    result = resources.in_background(lambda: (started.set(), threading.get_ident())[1])
+    assert not started.is_set()
+    assert result() == threading.get_ident()
+
+    started.clear()
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    result = resources.in_background(lambda: (started.set(), 1 / 0))
+    assert started.wait(30)
+    with pytest.raises(ZeroDivisionError):
+        result()
+
+
 def test_one_thread_starts_no_other(monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     assert resources.side_by_side(threading.get_ident, threading.get_ident) == [threading.get_ident()] * 2
