@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bidsqc.anat import background, formulas, tissues
+from bidsqc.anat import artifacts, background, formulas, tissues
 from bidsqc.anat.anatomy import Anatomy
+from bidsqc.anat.artifacts.scene import Scene
 from bidsqc.anat.bias import bias_field, without_bias
 from bidsqc.anat.contrast import T1_WEIGHTED, Contrast, measure_contrast
 from bidsqc.anat.face import clear_of_brain, face_region
@@ -16,6 +17,7 @@ from bidsqc.anat.registration import Fit, priors_at, standard_positions
 from bidsqc.anat.template import Template, load_template
 from bidsqc.bids.loading import load_volume
 from bidsqc.core import grids
+from bidsqc.core.metric import Measurement
 from bidsqc.core.pipeline import Loaded, StepResult
 from bidsqc.core.resources import one_blas_thread, side_by_side
 from bidsqc.core.scan import Scan
@@ -85,6 +87,14 @@ def segment(loaded: Loaded[Structural], brain: StepResult, settings: Measurement
     )
     inside, outside = parts
     return StepResult(image.with_data(inside.labels), {"bias": inside.bias}, (found, inside, outside))
+
+
+@one_blas_thread()
+def examine(loaded: Loaded[Structural], mask: StepResult, settings: MeasurementSettings) -> Measurement:
+    """The artifacts in the image, which are found without its tissues."""
+    image = loaded.image.volume
+    found = _located(image, mask)
+    return artifacts.examine(Scene(image, found.brain, found.fit, load_template(settings.template)))
 
 
 def assemble(
@@ -168,6 +178,6 @@ def _outside(structural: Structural, found: Located, template: Template) -> _Out
     if no_air := next((reason for reason, holds in reasons.items() if holds), None):
         nothing = grids.PackedMask(np.zeros_like(brain))
         return _Outside(head, nothing, nothing, face, zero_filled, no_air)
-    artifacts = background.find_artifacts(structural.volume, air, head)
-    np.greater(air, artifacts, out=air)
-    return _Outside(head, grids.PackedMask(air), grids.PackedMask(artifacts), face, zero_filled, None)
+    bright = background.find_artifacts(structural.volume, air, head)
+    np.greater(air, bright, out=air)
+    return _Outside(head, grids.PackedMask(air), grids.PackedMask(bright), face, zero_filled, None)

@@ -165,7 +165,7 @@ class Checker:
         opened = OpenScan(scan, pipeline, self._settings)
         if told_by == "default" and opened.take_suffix_from_image():
             told_by = "image"
-        for step in ("brain", "segmentation", "prepared"):
+        for step in ("brain", "examination", "segmentation", "prepared"):
             between_steps()
             getattr(opened, step)
         between_steps()

@@ -108,8 +108,10 @@ class Pipeline(Generic[Image, Prepared]):
     prepare: Callable[[Loaded[Image], StepResult, StepResult, MeasurementSettings], Prepared]
     measure: Step[Callable[[Scan, Prepared], Measurement]]
     score: Step[Callable[[Scan, Prepared, MeasurementSettings], Measurement]] | None = None  # by a network
-    # The part of the next step that needs no metric, and so can run beside them.
-    examine: Callable[[Prepared], Measurement] = lambda _: Measurement()
+    # The part of the next step that needs only the brain mask, and so can run beside the steps above.
+    examine: Callable[[Loaded[Image], StepResult, MeasurementSettings], Measurement] = lambda *_: (
+        Measurement()
+    )
     # From all that was measured so far to the scan's whole result. It may drop a finding.
     find_faults: Step[Callable[[Scan, Prepared, Measurement], Measurement]]
     mimics: Mimics = field(default_factory=dict)  # the findings that a fault accounts for

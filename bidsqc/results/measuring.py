@@ -3,8 +3,8 @@
 import contextlib
 import dataclasses
 import warnings
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
 from typing import Any
 
 import nibabel as nb
@@ -14,7 +14,7 @@ from bidsqc.core.findings import worst_first
 from bidsqc.core.metric import Measurement, regraded
 from bidsqc.core.pipeline import Loaded, Pipeline, StepResult
 from bidsqc.core.record import Provenance, Record, Status
-from bidsqc.core.resources import one_blas_thread, side_by_side
+from bidsqc.core.resources import in_background, side_by_side
 from bidsqc.core.scan import Scan
 from bidsqc.core.settings import MeasurementSettings
 from bidsqc.core.volume import Volume
@@ -63,12 +63,13 @@ class OpenScan:
         return step.run(self.scan, self.prepared, self.settings) if step else Measurement()
 
     @cached_property
-    def _examined(self) -> Measurement:
-        return self.pipeline.examine(self.prepared)
+    def examination(self) -> Callable[[], Measurement]:
+        """Gives the result of the pipeline's `examine`, which starts now if there is a spare thread."""
+        return in_background(partial(self.pipeline.examine, self.loaded, self.brain, self.settings))
 
     def with_findings(self, measured: Measurement) -> Measurement:
         """All that was measured, with the faults that the file and the image show."""
-        measured |= Measurement(findings=self.loaded.findings) | self._examined
+        measured |= Measurement(findings=self.loaded.findings) | self.examination()
         found = self.pipeline.find_faults.run(self.scan, self.prepared, measured)
         limits = self.pipeline.own_limits(self.settings.limits)
         return regraded(found, self.pipeline.metrics, limits, self.pipeline.mimics)
@@ -98,9 +99,8 @@ class OpenScan:
         return Volume(labels.ordered_like(self.loaded.affine).data, self.loaded.affine)
 
     def _all_steps(self) -> Measurement:
-        self.prepared  # noqa: B018 (once, before the threads share it)
-        with one_blas_thread():  # around them all, or one thread would lift another's limit
-            _, metrics, score = side_by_side(lambda: self._examined, self.metrics, self.score)
+        self.examination, self.prepared  # noqa: B018 (started, and done once before the threads share it)
+        metrics, score = side_by_side(self.metrics, self.score)
         return self.with_findings(metrics | score)
 
     def _device(self) -> str:

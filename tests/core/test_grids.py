@@ -60,3 +60,11 @@ def test_a_contiguous_copy_has_the_same_voxels(order):
 def test_a_packed_mask_gives_back_any_box(mask, first, last):
     for box in (slice(None), (first,), (first, slice(None), last)):
         assert np.array_equal(grids.PackedMask(mask)[box], mask[box])
+
+
+@pytest.mark.parametrize("box", [grids.WHOLE, (slice(3, 30, 2), slice(1, None), slice(None))])
+def test_shrinking_in_slabs_gives_what_shrinking_at_once_does(monkeypatch, box):
+    data = np.random.default_rng(0).random((70, 12, 9), np.float32)
+    at_once = grids.resize(data, (33, 5, 9), box)
+    monkeypatch.setattr(grids, "CACHED_VOXELS", 1000)
+    assert grids.resize(data, (33, 5, 9), box) == pytest.approx(at_once, abs=1e-6)
