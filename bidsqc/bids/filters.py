@@ -133,7 +133,9 @@ def _wildcards() -> dict[str | None, Any]:
     """What stands in a filter file for "any label", "no such entity" and "either", as fMRIPrep reads it."""
     from bids.layout import Query
 
-    spelled_out = {text: query for query in Query for text in (repr(query), str(query))}
+    spelled_out: dict[str | None, Any] = {
+        text: query for query in Query for text in (repr(query), str(query))
+    }
     return {"*": Query.ANY, None: Query.NONE, **spelled_out}
 
 

@@ -16,7 +16,7 @@ from bidsqc.bids.names import scan_name
 from bidsqc.bids.sites import SUBJECT_COLUMNS, Cell, LabelMatcher, scan_cells, some_of, spell_alike, tables_in
 from bidsqc.core.errors import BidsqcError, InputError, UsageError
 from bidsqc.core.scan import Scan
-from bidsqc.io.tables import column_name, first_column, mostly_numbers, read_dates, read_numbers, read_table
+from bidsqc.io.tables import column_name, mostly_numbers, read_cells, read_dates, read_numbers, read_table
 
 logger = logging.getLogger(__name__)
 
@@ -151,13 +151,11 @@ def scan_times(bids_dir: Path, scans: Sequence[Scan]) -> dict[str, datetime]:
 
 
 def _listed_times(path: Path, names: Sequence[str]) -> dict[str, Cell]:
-    table, matcher = read_table(path, FILE_COLUMNS), LabelMatcher(names)
-    files, times = first_column(table, FILE_COLUMNS), first_column(table, TIME_COLUMNS)
-    rows = zip(table.index, table[files], table[times], strict=True) if times else ()
+    matcher = LabelMatcher(names)
     return {
         name: Cell(time, path, line)
-        for line, file, time in rows
-        if isinstance(file, str) and isinstance(time, str)
+        for line, (file, time) in read_cells(path, FILE_COLUMNS, FILE_COLUMNS, TIME_COLUMNS)
+        if file and time
         for name in matcher.find(scan_name(file))
     }
 

@@ -1,5 +1,6 @@
 """What participants.tsv and sessions.tsv say of each scan: its site, or any other column."""
 
+import functools
 import logging
 import os
 import re
@@ -12,7 +13,7 @@ from typing import NamedTuple
 from bidsqc.bids.layout import subject_labels
 from bidsqc.core.errors import DataError, InputError
 from bidsqc.core.scan import Scan
-from bidsqc.io.tables import column_name, first_column, read_table
+from bidsqc.io.tables import column_name, read_cells
 
 logger = logging.getLogger(__name__)
 
@@ -59,10 +60,11 @@ def scan_cells(bids_dir: Path, scans: Sequence[Scan], columns: Sequence[str]) ->
     sessions: dict[str, list[str]] = defaultdict(list)
     for subject, session in listed:
         sessions[subject] += [session] if session else []
+    matchers = functools.cache(lambda subject: LabelMatcher(sessions[subject]))
     cells = {}
     for scan in scans:
         subject, session = scan.entities["sub"], scan.entities.get("ses")
-        matches = LabelMatcher(sessions[subject]).find(session) if session else sessions[subject]
+        matches = matchers(subject).find(session) if session else sessions[subject]
         found = list({(cell := listed[subject, each]).text: cell for each in matches}.values())
         if session and len(found) > 1:
             raise DataError(
@@ -94,20 +96,14 @@ def _read_visits(
     by_session: bool = True,
 ) -> dict[Visit, Cell]:
     """One column of one table. `owner` is the subject in whose folder it lies; its rows need no name."""
-    table, what = read_table(path, SESSION_COLUMNS if owner else SUBJECT_COLUMNS), columns[0]
-
-    def cells(names: Sequence[str]) -> list[str]:
-        column = first_column(table, names)
-        return (
-            [each if isinstance(each, str) else "" for each in table[column]] if column else [""] * len(table)
-        )
-
-    labels = [owner or without_prefix(each) for each in cells(SUBJECT_COLUMNS)]
-    sessions = [re.sub(r"(?i)^ses-", "", each) if by_session else "" for each in cells(SESSION_COLUMNS)]
+    keys, what = SESSION_COLUMNS if owner else SUBJECT_COLUMNS, columns[0]
+    table = dict(read_cells(path, keys, SUBJECT_COLUMNS, SESSION_COLUMNS if by_session else (), columns))
+    labels = [owner or without_prefix(label) for label, _, _ in table.values()]
+    sessions = [re.sub(r"(?i)^ses-", "", session) for _, session, _ in table.values()]
+    texts = spell_alike(text for _, _, text in table.values())
     matcher, exact = LabelMatcher(subjects), set(zip(labels, sessions, strict=True))
     visits: dict[Visit, Cell] = {}
-    rows = zip(table.index, labels, sessions, spell_alike(cells(columns)), strict=True)
-    for line, label, session, text in rows:
+    for line, label, session, text in zip(table, labels, sessions, texts, strict=True):
         if not text or NOT_KNOWN.fullmatch(text):
             continue
         if not label or (owner and not session):
@@ -171,11 +167,11 @@ def tables_in(folder: Path, names: Iterable[str], columns: Sequence[str]) -> lis
     One that does not is none of our business, however broken.
     """
     try:
-        present = {name.casefold(): folder / name for name in sorted(os.listdir(folder), reverse=True)}  # noqa: PTH208
+        present = {name.casefold(): name for name in sorted(os.listdir(folder), reverse=True)}  # noqa: PTH208
     except OSError:  # the scans in such a folder fail by name
         return []
     tables = []
-    for path in filter(None, (present.get(name.casefold()) for name in names)):
+    for path in (folder / present[name] for name in map(str.casefold, names) if name in present):
         try:
             with path.open("rb") as file:
                 start = file.read(2**16).replace(b"\0", b"").decode(errors="ignore")

@@ -53,22 +53,25 @@ def read_table(
     `numeric` picks from the names those that will go to `read_numbers`. If all their cells are plain numbers,
     they come as floats at once, which in a large table saves most of the time and memory.
     """
-    content = _read_content(path)
-    separator, header_line, header = _find_header(path, content, keys)
-    names = [column_name(cell) for cell in header]
-    if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
-        raise DataError(f"{path}, line {header_line}: more than one column is named {', '.join(repeated)}.")
-
-    def rows() -> Iterator[Row]:
-        return _body(path, _rows(content, separator, strict=True), header_line, header)
-
-    try:
-        wanted = numeric([name for name in names if name])
-        table = _with_plain_numbers(rows(), names, wanted) if wanted else None
-        table = _as_frame(rows(), names) if table is None else table
-    except csv.Error as error:
-        raise DataError(f"{path} cannot be split into cells ({error}). Check its quotes.") from error
+    names, rows = _open_table(path, keys)
+    wanted = numeric([name for name in names if name])
+    table = _with_plain_numbers(rows(), names, wanted) if wanted else None
+    table = _as_frame(rows(), names) if table is None else table
     return table.drop(columns="", errors="ignore")
+
+
+def read_cells(path: Path, keys: Collection[str], *columns: Iterable[str]) -> list[Row]:
+    """Each row's line, and its cells in some columns, as in `read_table` but with "" for what is missing.
+
+    Of each column's names, the first that the table has counts. For thousands of small tables, this is far
+    cheaper than a DataFrame each.
+    """
+    names, rows = _open_table(path, keys)
+    places = [next((names.index(name) for name in each if name in names), None) for each in columns]
+    return [
+        (line, ["" if at is None or cells[at] in EMPTY else _unguarded(cells[at]) for at in places])
+        for line, cells in rows()
+    ]
 
 
 def column_name(text: str) -> str:
@@ -78,6 +81,23 @@ def column_name(text: str) -> str:
 def first_column(table: pd.DataFrame, names: Collection[str]) -> str | None:
     """The first of these names that the table has."""
     return next((name for name in names if name in table.columns), None)
+
+
+def _open_table(path: Path, keys: Collection[str]) -> tuple[list[str], Callable[[], Iterator[Row]]]:
+    """The columns' names, and a function that goes through the rows below them."""
+    content = _read_content(path)
+    separator, header_line, header = _find_header(path, content, keys)
+    names = [column_name(cell) for cell in header]
+    if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
+        raise DataError(f"{path}, line {header_line}: more than one column is named {', '.join(repeated)}.")
+
+    def rows() -> Iterator[Row]:
+        try:
+            yield from _body(path, _rows(content, separator, strict=True), header_line, header)
+        except csv.Error as error:
+            raise DataError(f"{path} cannot be split into cells ({error}). Check its quotes.") from error
+
+    return names, rows
 
 
 def _read_content(path: Path) -> bytes:
