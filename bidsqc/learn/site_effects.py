@@ -28,12 +28,13 @@ PERPLEXITY = 30
 
 @dataclass(frozen=True)
 class TsneSettings:
+    scans: int  # at most
     iterations: int  # at most
     angle: float  # of the Barnes-Hut approximation; larger is quicker and rougher
 
 
-AS_IN_PAPER = TsneSettings(iterations=5000, angle=0.5)
-QUICK = TsneSettings(iterations=400, angle=0.8)  # for the group page, which each new scan changes
+AS_IN_PAPER = TsneSettings(MAX_SCANS, iterations=5000, angle=0.5)
+QUICK = TsneSettings(300, iterations=400, angle=0.8)  # for the group page, which each new scan changes
 
 
 @dataclass(frozen=True)
@@ -88,41 +89,41 @@ def sections_of(
             "chance": round(1 / len(set(sites)), 2),
         }
     )
-    maps = dict(
-        zip(views, Parallel(workers)(delayed(embed)(view, tsne) for view in views.values()), strict=True)
-    )
-    sampled = (
-        f" These are {len(rows)} of the {len(scans.about)} scans." if len(rows) < len(scans.about) else ""
-    )
-    departures = [
-        *(
-            [f"{tsne.iterations} rougher iterations, not {AS_IN_PAPER.iterations:,}"]
-            if tsne != AS_IN_PAPER
-            else []
-        ),
-        *(
-            [f"a perplexity of {_perplexity(len(rows)):.0f}, for so few scans"]
-            if _perplexity(len(rows)) < PERPLEXITY
-            else []
-        ),
-        "metrics that are first clipped and standardised",
-    ]
+    drawn = about.head(tsne.scans)
+    points = Parallel(workers)(delayed(embed)(view[: len(drawn)], tsne) for view in views.values())
+    maps = dict(zip(views, points, strict=True))
     text = (
         "Each point is a scan, placed by t-SNE so that scans with like metrics lie together. Clusters of one "
         "site mean that the metrics tell scanners apart, so a threshold from one site may not suit another. "
-        f"The table says how well a scan's nearest neighbours name its site.{sampled}\n\n"
-        f"The t-SNE is that of Esteban et al. 2018 (a random start, up to {AS_IN_PAPER.iterations:,} "
-        f"iterations, perplexity {PERPLEXITY}), but with {' and '.join(departures)}.\n\n"
+        "The table says how well a scan's nearest neighbours name its site."
+    )
+    if len(drawn) < len(scans.about):
+        text += f" Of the {len(scans.about)} scans, it uses {len(about)}, and the charts show {len(drawn)}."
+    text += (
+        f"\n\n{_tsne_methods(tsne, len(drawn))}\n\n"
         f"Removed as site-predictive: {', '.join(metrics.columns[~kept]) or 'none'}."
     )
     charts = [
-        site_charts.views_chart(maps, about, "site", "By site"),
-        site_charts.views_chart(maps, about, "grade", f"By {scans.graded_by}"),
+        site_charts.views_chart(maps, drawn, "site", "By site"),
+        site_charts.views_chart(maps, drawn, "grade", f"By {scans.graded_by}"),
     ]
     return [
         Section("Site effects", text, [table, *charts]),
         *_by_rater(views["as computed"], about, ratings, scale, tsne),
     ]
+
+
+def _tsne_methods(tsne: TsneSettings, scans: int) -> str:
+    departures = []
+    if tsne != AS_IN_PAPER:
+        departures.append(f"{tsne.iterations} rougher iterations, not {AS_IN_PAPER.iterations:,}")
+    if _perplexity(scans) < PERPLEXITY:
+        departures.append(f"a perplexity of {_perplexity(scans):.0f}, for so few scans")
+    departures.append("metrics that are first clipped and standardised")
+    return (
+        f"The t-SNE is that of Esteban et al. 2018 (a random start, up to {AS_IN_PAPER.iterations:,} "
+        f"iterations, perplexity {PERPLEXITY}), but with {' and '.join(departures)}."
+    )
 
 
 def four_views(values: np.ndarray, sites: np.ndarray, kept: np.ndarray) -> dict[str, np.ndarray]:
@@ -188,7 +189,7 @@ def _by_rater(
 
 
 def _sample(sites: np.ndarray, most: int) -> np.ndarray:
-    """At most this many rows, in random order, with small sites kept whole."""
+    """At most this many rows, at random. The sites take turns, so small ones are kept whole."""
     order = np.random.default_rng(0).permutation(len(sites))
     turn = pd.Series(sites[order]).groupby(sites[order]).cumcount().to_numpy()
     return order[np.argsort(turn, kind="stable")[:most]]
