@@ -29,6 +29,11 @@ from bidsqc.verdicts.model_files import load_model
 from bidsqc.verdicts.reasons import beyond_training, driving_metrics, outlier_reasons
 
 DECISIONS: dict[Grade, Decision] = {"mild": "accept", "moderate": "review", "severe": "exclude"}
+LEAST_SEVERITY: dict[Decision, float] = {
+    "accept": 0.0,
+    "review": SEVERITY["moderate"],
+    "exclude": SEVERITY["severe"],
+}
 BEST_QUALITY = 4.0
 LESSER_FAULTS_WEIGHT = 0.05
 ALL_PASSED = Reason("no check found a fault that matters")
@@ -47,8 +52,9 @@ class Opinion(NamedTuple):
     decision: Decision
     grounds: Sequence[Reason]
     p_exclude: float | None = None
-    quality: float | None = None
+    quality: float | None = None  # the rating that the model expects, out of 4
     abstains: bool = False  # the model asks for review only because it cannot judge the scan
+    severities: Sequence[float] | None = None  # of each kind of fault, if the findings' checks have run
 
 
 def judge_scans(
@@ -110,13 +116,17 @@ def _lacking(model: Model, pipeline: Pipeline) -> list[str]:
     return [name for name in model.columns if name not in measured]
 
 
-def quality_of(severities: Sequence[float]) -> float:
+def quality_of(severities: Sequence[float], decision: Decision = "accept") -> float:
     """From 0 to 4, given each kind of fault's severity. It never rises when one of them does.
 
     It is 4 less the worst severity, so that accept is above 2 and exclude is 1 or less, as on the raters'
     scale. The other faults take it further towards the end of its band, but never into the next.
+
+    Where a second opinion made the `decision`, the worst fault counts as just bad enough for it. The model's
+    own number would not do: blur and clipping improve it, and harmless changes move it.
     """
     *others, worst = sorted(severities) or [0.0]
+    worst = max(worst, LEAST_SEVERITY[decision])
     end_of_band = max(math.floor(worst) + 1, SEVERITY["moderate"])
     severity = end_of_band - (end_of_band - worst) * math.exp(-LESSER_FAULTS_WEIGHT * sum(others))
     return max(BEST_QUALITY - severity, 0.0)
@@ -145,7 +155,7 @@ def _machine_verdicts(
 
     verdicts = {}
     for record, checks in zip(records, _findings_opinions(records, graded), strict=True):
-        second, checked = by_model.pop(record.name, None), checks.quality is not None
+        second, checked = by_model.pop(record.name, None), checks.severities is not None
         if second and second.abstains and shipped and checked:
             second = None  # the checks ran, and only the second opinion is lacking
         opinions = [checks, second] if second else [checks]
@@ -154,29 +164,32 @@ def _machine_verdicts(
             opinions.append(Opinion("findings", "review", [Reason(f"nothing has checked this scan: {why}")]))
         if record.name in outliers:
             opinions.append(Opinion("outliers", "review", outliers[record.name]))
-        # The shipped model takes blur and clipping for good signs, so the checks give the quality.
-        rated = [each.quality for each in opinions if each.quality is not None]
-        quality = checks.quality if shipped and checked else min(rated, default=None)
-        verdicts[record.name] = _combined(opinions, quality, model.about.caveat if model and second else None)
+        if second and shipped and checked:  # it takes blur and clipping for good signs
+            opinions[1] = second._replace(quality=None)
+        verdicts[record.name] = _combined(opinions, model.about.caveat if model and second else None)
     return verdicts
 
 
-def _combined(opinions: Sequence[Opinion], quality: float | None, caveat: str | None) -> Verdict:
-    """The worst opinion decides. Of equals, the first that has something to say."""
+def _combined(opinions: Sequence[Opinion], caveat: str | None) -> Verdict:
+    """The worst opinion decides; of equals, the first that has something to say. The findings' is first."""
     ranked = sorted(opinions, key=lambda each: (-BEST_FIRST.index(each.decision), not each.grounds))
-    decision, grounds, p_exclude = ranked[0].decision, [], None
+    checks, decision = opinions[0], ranked[0].decision
+    grounds: list[Reason] = []
+    p_exclude = quality = None
     for each in ranked:
-        if decision == "accept" or each.decision != "accept" or each is opinions[0]:
+        if decision == "accept" or each.decision != "accept" or each is checks:
             grounds += each.grounds
         if each.judge == "model":
-            p_exclude = each.p_exclude
+            p_exclude, quality = each.p_exclude, each.quality
     if decision != "accept":
         grounds = [reason for reason in grounds if reason is not ALL_PASSED]
+    if checks.severities is not None:
+        quality = min(quality_of(checks.severities, decision), BEST_QUALITY if quality is None else quality)
     return Verdict(decision, tuple(grounds), p_exclude, quality, ranked[0].judge, caveat=caveat)
 
 
 def _findings_opinions(records: Sequence[Record], graded: Sequence[Metric]) -> Iterator[Opinion]:
-    """One for each record. It has a quality only if some check has run."""
+    """One for each record. It has severities only if some check has run."""
     by_flag: dict[str, list[Metric]] = defaultdict(list)
     for metric in graded:
         if metric.grading:
@@ -229,7 +242,7 @@ def _findings_opinion(
     ceiling = max([SEVERITY["mild"], *found.values()])
     slight = {flag: min(each, ceiling) for flag, each in shown.items() if not FLAGS[flag].processing}
     severities = [*(slight | found).values(), *[SEVERITY["moderate"]] * bool(doubts)]
-    return Opinion("findings", decision, [ALL_PASSED, *grounds], quality=quality_of(severities))
+    return Opinion("findings", decision, [ALL_PASSED, *grounds], severities=severities)
 
 
 def _attempted(record: Record, metrics: Sequence[Metric]) -> tuple[str, ...]:

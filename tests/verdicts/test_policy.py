@@ -14,6 +14,7 @@ from bidsqc.learn.training import train
 from bidsqc.pipelines import load_pipeline
 from bidsqc.ratings.labels import Labels
 from bidsqc.verdicts.columns import table_rows
+from bidsqc.verdicts.model import BEST_FIRST
 from bidsqc.verdicts.model_files import load_model, save_model
 from bidsqc.verdicts.policy import check_model, judge_scans, quality_of, reference_quantiles
 from tests.learn.studies import ABIDE, FEATURES, plan_of, record_of, simulated_table, study_of
@@ -76,9 +77,10 @@ def test_the_reasons_lead_with_the_finding_that_decided():
     assert verdict.grounds[0].metrics == ("clarity",)
 
 
-@given(st.lists(st.floats(0, 6), min_size=1, max_size=12), st.floats(0, 3))
-def test_no_fault_can_raise_quality(severities, step):
-    before, after = quality_of(severities), quality_of([severities[0] + step, *severities[1:]])
+@given(st.lists(st.floats(0, 6), min_size=1, max_size=12), st.floats(0, 3), st.sampled_from(BEST_FIRST))
+def test_no_fault_can_raise_quality(severities, step, decision):
+    stronger = [severities[0] + step, *severities[1:]]
+    before, after = quality_of(severities, decision), quality_of(stronger, decision)
     assert 0 <= after <= before + 1e-12 <= 4 + 1e-12
 
 
@@ -109,13 +111,24 @@ def test_a_labs_own_limits_move_the_grade_and_the_quality():
     assert strict.quality < checked(0.05).quality
 
 
-def test_the_model_is_a_second_opinion_that_names_its_metrics_and_leaves_quality_alone():
+def test_the_model_is_a_second_opinion_that_names_its_metrics():
     good, noisy = (checked(name="sub-01_T1w", values=values) for values in (GOOD, NOISY))
     assert (good.decision, noisy.decision, noisy.decided_by) == ("accept", "exclude", "model")
-    assert good.quality == noisy.quality
     assert good.p_exclude < 0.1 < 0.5 < noisy.p_exclude
     assert NOISY[noisy.grounds[0].metrics[0]] != GOOD[noisy.grounds[0].metrics[0]]
     assert checked(smear=5, name="sub-01_T1w", values=GOOD).decision == "exclude"
+
+
+def test_a_second_opinion_moves_quality_only_with_the_verdict_and_into_its_band():
+    def judged(share, smear=0.2):
+        values = {name: GOOD[name] + share * (NOISY[name] - GOOD[name]) for name in GOOD}
+        return checked(smear, name="sub-01_T1w", values=values)
+
+    qualities = {(each.decision, each.quality) for each in map(judged, np.linspace(0, 1, 11))}
+    (_, accepted), (_, excluded), (_, reviewed) = sorted(qualities)
+    assert 0.9 < excluded <= 1 < 1.9 < reviewed <= 2 < accepted == checked().quality
+    stronger = [judged(1, smear).quality for smear in (0.2, 0.5, 0.9)]
+    assert stronger == sorted(stronger, reverse=True)
 
 
 @pytest.mark.parametrize("smoother", [{"snr_wm": 200}, {f"fwhm_{axis}": 7.5 for axis in "xyz"}])
