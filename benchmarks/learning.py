@@ -24,7 +24,7 @@ from bidsqc.learn.recipes import Plan, method_fields
 from bidsqc.learn.scores import SCORE_NAMES, auc
 from bidsqc.learn.training import predict_held_out, train
 from bidsqc.pipelines import load_pipeline
-from bidsqc.verdicts.model import Description, Predictions
+from bidsqc.verdicts.model import Description, Model, Predictions
 from bidsqc.verdicts.model_files import load_model
 from training.adult_verdict import PIPELINES_DIFFER_BY, PLAN, TABLES, rated_study
 
@@ -67,18 +67,17 @@ def abide(_: Path) -> None:
 
 
 def ds030(_: Path) -> None:
-    """The shipped model on ds030, and on those of its scans that have no ghost."""
-    model, path = load_model(load_pipeline("adult").default_model), TABLES / "ds030.tsv"
-    table = pd.read_csv(path, sep="\t", dtype={"subject_id": str})
-    ghosts = table["subject_id"][table["has_ghost"] == 1]
-    study = rated_study(path)
-    for title, part in (("all", study), ("no ghosts", study.take(~np.isin(study.names, ghosts)))):
-        show(
-            f"ds030, {title}",
-            part,
-            model.scorer.predict(part.metrics, part.sites, part.subjects),
-            model.about,
-        )
+    """The shipped model on ds030."""
+    show_ds030(load_model(load_pipeline("adult").default_model))
+
+
+def show_ds030(model: Model) -> None:
+    """On all of ds030, and on those of its scans that have no ghost."""
+    table = pd.read_csv(TABLES / "ds030.tsv", sep="\t", dtype={"subject_id": str})
+    study = rated_study(TABLES / "ds030.tsv")
+    no_ghost = study.take(~np.isin(study.names, table["subject_id"][table["has_ghost"] == 1]))
+    for title, part in (("ds030", study), ("ds030 without ghosts", no_ghost)):
+        show(title, part, model.scorer.predict(part.metrics, part.sites, part.subjects), model.about)
 
 
 def mrart(data: Path) -> None:
@@ -95,29 +94,21 @@ def mrart(data: Path) -> None:
 
 def mriqc(_: Path) -> None:
     """MRIQC's recipe on ABIDE with each site left out in turn, and on ds030."""
-    abide, held_out = rated_study(TABLES / "abide.tsv"), rated_study(TABLES / "ds030.tsv")
-    table = pd.read_csv(TABLES / "ds030.tsv", sep="\t", dtype={"subject_id": str})
-    no_ghost = held_out.take(~np.isin(held_out.names, table["subject_id"][table["has_ghost"] == 1]))
+    abide = rated_study(TABLES / "abide.tsv")
     features = read_metric_table(TABLES / "abide.tsv").dialect.features
     started = time.process_time()
     trained = train(abide, Plan("adult", ("T1w",), features, **method_fields("mriqc")))
     about, seconds = trained.model.about, time.process_time() - started
     print(f"{len(features)} metrics, {len(about.variants[0].metrics)} kept, {seconds:.0f} CPU s")
     show("ABIDE", abide, trained.held_out, about)
-    for name, part in (("ds030", held_out), ("ds030 without ghosts", no_ghost)):
-        show(name, part, trained.model.scorer.predict(part.metrics, part.sites, part.subjects), about)
+    show_ds030(trained.model)
 
 
 def fetmrqc(data: Path) -> None:
     """FetMRQC's nested grid on the fetal reconstructions."""
     with tempfile.TemporaryDirectory() as folder:
-        summarise(
-            "FetMRQC's grid",
-            data / "tables" / "fetal_reconstructions.csv",
-            Path(folder),
-            "--recipe",
-            "fetmrqc",
-        )
+        table = data / "tables" / "fetal_reconstructions.csv"
+        summarise("FetMRQC's grid", table, Path(folder), "--recipe", "fetmrqc")
 
 
 def summarise(title: str, table: Path, folder: Path, *options: str) -> None:

@@ -12,7 +12,6 @@ from bidsqc.learn.metric_table import read_metric_table
 from bidsqc.learn.rated_scans import RatedScans, rated_scans, table_labels
 from bidsqc.learn.recipes import Plan, Recipe
 from bidsqc.learn.training import train
-from bidsqc.ratings.scales import Doubtful
 from bidsqc.verdicts.model import FWHM_MM
 from bidsqc.verdicts.model_files import save_model
 
@@ -34,9 +33,9 @@ PLAN = Plan(
 )
 
 
-def rated_study(path: Path, doubtful: Doubtful = "middle") -> RatedScans:
+def rated_study(path: Path) -> RatedScans:
     table = read_metric_table(path)
-    return rated_scans(table, table_labels(table), doubtful)
+    return rated_scans(table, table_labels(table))
 
 
 def main() -> None:

@@ -18,7 +18,7 @@ from bidsqc.learn.dialects import metric_quality
 from bidsqc.learn.metric_table import MetricTable
 from bidsqc.ratings.labels import RATINGS_SUMMARY, Labels, decide, read_labels
 from bidsqc.ratings.reading import RatingSources
-from bidsqc.ratings.scales import BAND_NAMES, ONE_TO_FOUR, ZERO_TO_FOUR, Doubtful, Scale
+from bidsqc.ratings.scales import ONE_TO_FOUR, Doubtful, Scale
 from bidsqc.ratings.tables import SAY_THE_SCALE, parse_table, rating_columns
 from bidsqc.ratings.voxels import voxels_in_results
 from bidsqc.verdicts.model import with_derived
@@ -37,24 +37,12 @@ class RatedScans:
     names: np.ndarray
     subjects: np.ndarray
     sites: np.ndarray
-    scale: Scale = ZERO_TO_FOUR
-    # From the labels. Without them, the mean rating decides.
-    decisions: np.ndarray | None = None  # what the raters said
-    is_excluded: np.ndarray | None = None  # what is learned, once doubtful ratings are settled
+    scale: Scale
+    grades: np.ndarray  # what the raters said: "exclude", "doubtful" or "accept"
+    excluded: np.ndarray  # what is learned, once doubtful ratings are settled
 
     def __len__(self) -> int:
         return len(self.rating)
-
-    @property
-    def grades(self) -> np.ndarray:
-        """What the raters said of each scan: "exclude", "doubtful" or "accept"."""
-        if self.decisions is not None:
-            return np.where(self.decisions == "review", "doubtful", self.decisions)
-        return np.array(list(BAND_NAMES.values()))[self.scale.bands(self.rating) + 1]
-
-    @property
-    def excluded(self) -> np.ndarray:
-        return self.grades == "exclude" if self.is_excluded is None else self.is_excluded
 
     def take(self, rows: np.ndarray) -> Self:
         """The scans in these rows."""
@@ -163,10 +151,11 @@ def rated_scans(table: MetricTable, labels: Labels, doubtful: Doubtful = "middle
     rated, subjects, sites = (
         table.scans.loc[rows, key].to_numpy(dtype=str) for key in ("name", "subject", "site")
     )
+    decisions = np.array([labels.by_scan[name].decision for name in rated])
     return RatedScans(
         *(with_derived(table.metrics[rows]), rating[rows].to_numpy(), rated, subjects, sites, scale),
-        decisions=np.array([labels.by_scan[name].decision for name in rated]),
-        is_excluded=np.array([excluded[name] for name in rated]),
+        grades=np.where(decisions == "review", "doubtful", decisions),
+        excluded=np.array([excluded[name] for name in rated]),
     )
 
 

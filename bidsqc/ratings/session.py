@@ -11,13 +11,14 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
+from bidsqc.bids.names import scan_name
 from bidsqc.bids.records import StoredVerdict, read_verdicts
 from bidsqc.bids.sites import some_of
 from bidsqc.core.errors import BidsqcError, DataError, InputError
 from bidsqc.core.metric import Metric
 from bidsqc.core.record import Record
 from bidsqc.io.tables import read_table
-from bidsqc.ratings.formats import read_rating_file, scan_name
+from bidsqc.ratings.formats import read_rating_file
 from bidsqc.ratings.reading import newest_ratings
 from bidsqc.ratings.store import ANSWERS, Rating, open_rater_folder, save_rating, tidy_name
 from bidsqc.reports.panels import panels_path, read_panels

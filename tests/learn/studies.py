@@ -9,6 +9,7 @@ from bidsqc.core.findings import flagged
 from bidsqc.core.record import Provenance, Record
 from bidsqc.learn.rated_scans import RatedScans
 from bidsqc.learn.recipes import Plan, Recipe
+from bidsqc.ratings.scales import BAND_NAMES, ZERO_TO_FOUR
 
 ABIDE = Path(__file__).parents[2] / "training" / "data" / "abide.tsv"
 FEATURES = ("cjv", "efc", "snr_wm", "summary_bg_mean", "wm2max")
@@ -38,7 +39,16 @@ def study_of(table):
     names = table["bids_name"].to_numpy(dtype=str)
     subjects = np.array([name.split("_")[0] for name in names])
     sites = table["site"].to_numpy(dtype=str)
-    return RatedScans(table[list(FEATURES)], table["rating"].to_numpy(), names, subjects, sites)
+    return RatedScans(
+        table[list(FEATURES)], names=names, subjects=subjects, sites=sites, **rated(table["rating"])
+    )
+
+
+def rated(rating):
+    """The fields of `RatedScans` that follow from one rater's ratings out of 4."""
+    rating = np.asarray(rating)
+    grades = np.array(list(BAND_NAMES.values()))[ZERO_TO_FOUR.bands(rating) + 1]
+    return {"rating": rating, "scale": ZERO_TO_FOUR, "grades": grades, "excluded": rating < 1}
 
 
 def plan_of(*recipes, **choices):

@@ -15,10 +15,11 @@ from bidsqc.learn.rated_scans import RatedScans
 from bidsqc.learn.recipes import Recipe, search_space
 from bidsqc.learn.scores import all_scores, auc, intervals
 from bidsqc.learn.search import best_recipe
+from bidsqc.learn.site_effects import SiteScans, TsneSettings, sections_of
 from bidsqc.learn.splits import inner_splits, outer_splits
 from bidsqc.learn.training import train
 from bidsqc.ratings.agreement import agreement, agreement_sections
-from tests.learn.studies import FEATURES, plan_of, simulated_table, study_of
+from tests.learn.studies import FEATURES, plan_of, rated, simulated_table, study_of
 
 STUDY = study_of(simulated_table(subjects=100))
 
@@ -27,7 +28,9 @@ STUDY = study_of(simulated_table(subjects=100))
 def test_no_subject_is_on_both_sides_of_any_split(scans, by_site):
     subjects, sites = np.array(scans, dtype=str).T
     rows = np.arange(len(scans))
-    study = RatedScans(pd.DataFrame(index=rows), rows % 5, rows.astype(str), subjects, sites)
+    study = RatedScans(
+        pd.DataFrame(index=rows), names=rows, subjects=subjects, sites=sites, **rated(rows % 5)
+    )
     plan = plan_of(cv="site" if by_site else "subject")
     outer = outer_splits(study, plan)
     assert sorted(np.concatenate([test for _, test in outer])) == list(rows)
@@ -75,7 +78,7 @@ def test_a_folds_predictions_do_not_depend_on_its_own_ratings_or_on_each_other()
     own = STUDY.sites == "S0"
     wild = STUDY.metrics.copy()
     wild.iloc[np.flatnonzero(own)[10:]] *= 3
-    changed = replace(STUDY, rating=np.where(own, 4 - STUDY.rating, STUDY.rating), metrics=wild)
+    changed = replace(STUDY, metrics=wild, **rated(np.where(own, 4 - STUDY.rating, STUDY.rating)))
     before, after = (train(study, plan).held_out.p_exclude[own][:10] for study in (STUDY, changed))
     assert after == pytest.approx(before)
 
@@ -130,8 +133,8 @@ def test_four_scans_are_enough_to_run_and_the_model_admits_it(task):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"rating": np.full(200, 3.0)}, "single class: all 200 rated scans are accepted"),
-        ({"rating": np.r_[0, 0, np.full(198, 3.0)]}, "Only one subject has excluded scans .sub-01_run-1"),
+        (rated(np.full(200, 3.0)), "single class: all 200 rated scans are accepted"),
+        (rated(np.r_[0, 0, np.full(198, 3.0)]), "Only one subject has excluded scans .sub-01_run-1"),
         ({"sites": np.full(200, "Oslo")}, "a single site, Oslo"),
         ({"sites": np.full(200, "")}, "no scan has a site"),
         ({"sites": np.r_[[""], STUDY.sites[1:]]}, "These have none: sub-01_run-1_T1w"),
@@ -152,6 +155,17 @@ def test_importance_groups_correlated_metrics_and_baselines_find_the_best_one():
     assert [used for _, used in baselines.values()] == [[], ["snr_wm"], ["efc"]]
     curve = diagnostics.learning_curve(trained)
     assert curve["MAE"].iloc[-1] < curve["MAE"].iloc[0]
+
+
+def test_site_effects_are_measured_on_more_scans_than_are_drawn():
+    about = pd.DataFrame({"name": STUDY.names, "subject": STUDY.subjects, "site": STUDY.sites})
+    scans = SiteScans(STUDY.metrics, about.assign(grade=STUDY.grades), "rating")
+    [section] = sections_of(scans, None, STUDY.scale, TsneSettings(scans=30, iterations=250, angle=0.8))
+    table, by_site, _ = section.blocks
+    assert [len(trace.x) for trace in by_site.data] == [10] * 12  # of three sites, in four views
+    assert "it uses 200, and the charts show 30" in section.text
+    as_computed, normalised, *_ = table["site predicted (balanced accuracy)"]
+    assert as_computed > 0.8 > 0.5 > normalised
 
 
 @given(st.integers(0, 1000))
