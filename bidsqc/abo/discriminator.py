@@ -18,7 +18,10 @@ STEPS, MOMENTUM = 25, 0.6  # of gradient descent, each on all training views
 WEIGHT_DECAY = 0.005
 # Rates for layers that are already trained. At higher ones they learn to know a few heads by heart.
 LAST_LAYERS_RATE, EARLIER_LAYERS_RATE = 1e-4, 1e-6
-SQUASH_AT = 2.0  # standard deviations, so that one odd head cannot decide the held-out loss
+SQUASH_AT = 2.0  # standard deviations, so that one odd estimate cannot decide
+# The least chance that either answer is given. Without it, one head unlike all others can cost more than the
+# rest gain, and a loss above that of guessing would pass for a perfect match.
+DOUBT = 0.1
 
 # The columns of `Discriminator.estimates`.
 SIZE = 0  # the logarithm of the movement's size
@@ -189,7 +192,8 @@ def cliffs_delta(base: Tensor, other: Tensor) -> float:
 
 
 def _cross_entropy(logits: Tensor, is_real: Tensor, weights: Tensor) -> Tensor:
-    return functional.binary_cross_entropy_with_logits(logits, is_real.float(), weights, reduction="sum")
+    right = torch.where(is_real, logits, -logits).sigmoid()
+    return -weights @ (DOUBT + (1 - 2 * DOUBT) * right).log()
 
 
 def _folds(people: Tensor, is_real: Tensor) -> Tensor:

@@ -31,7 +31,8 @@ def judged(real, simulated, people):
     return cross_validate(Decision(torch.ones(real.shape[1])), real, simulated, people)
 
 
-def test_gradient_descent_reaches_scikit_learns_logistic_regression():
+def test_gradient_descent_reaches_scikit_learns_logistic_regression(monkeypatch):
+    monkeypatch.setattr(discriminator, "DOUBT", 0)
     features, is_real, shares = normal(0, 200, 3), torch.arange(200) < 100, torch.full((200,), 1 / 200)
     features[is_real, 0] += 1
     squashed = 2 * ((features - features.mean(dim=0)) / features.std(dim=0, correction=0) / 2).tanh()
@@ -57,6 +58,16 @@ def test_a_shift_that_is_lost_among_people_is_found_within_them_and_none_is_made
     assert judged(real + 0.2, simulated, torch.cat([people, people])).auc > 0.99
     assert judged(real + 0.2, simulated, torch.cat([people, people + 20])).auc < 0.7
     assert judged(real, simulated, torch.cat([people, people])).advantage < 0.02
+
+
+def test_one_odd_person_does_not_hide_a_difference_between_the_others(monkeypatch):
+    people = torch.arange(18).repeat_interleave(6)
+    features = 0.15 * normal(8, 18, 3)[people] + 0.2 * normal(9, 108, 3)
+    features[:54, 0] += 0.7
+    features[-6:, 0] += 1.5
+    doubting = judged(features[:54], features[54:], people).advantage
+    monkeypatch.setattr(discriminator, "DOUBT", 0)
+    assert doubting > max(0.2, judged(features[:54], features[54:], people).advantage + 0.05)
 
 
 def test_the_error_of_a_gap_is_welchs_for_other_people_and_the_paired_one_for_the_same():
