@@ -8,7 +8,6 @@ the deep white matter, which takes out any smooth shading whole.
 import itertools
 
 import numpy as np
-from scipy import ndimage
 
 from bidsqc.anat.registration import Fit, priors_at
 from bidsqc.anat.template import Template
@@ -49,7 +48,7 @@ def bias_field(image: Volume, brain: np.ndarray, fit: Fit, template: Template) -
     field = (field - field[usable].mean()) * usable
     # The nearest part of the brain gives the field beside it, and a wider mean takes over further out.
     near, far = (
-        ndimage.gaussian_filter(np.array([field, usable], np.float32), (0, *sigma / spacing), truncate=3)
+        grids.blurred(np.array([field, usable]), sigma / spacing, mode="reflect", truncate=3)
         for sigma in (GRID_MM * 0.6, FADE_MM)
     )
     beyond = (near[0] + 0.01 * far[0]) / (near[1] + 0.01 * far[1] + 1e-4)

@@ -112,7 +112,7 @@ def fold_signature(image: Volume, brain: np.ndarray, fit: Fit, template: Templat
 
 
 def _blurred(values: np.ndarray, sigma: float | np.ndarray) -> np.ndarray:
-    return ndimage.gaussian_filter(values.astype(np.float32), sigma, mode="constant", truncate=2.5)
+    return grids.blurred(values, sigma, mode="constant", truncate=2.5)
 
 
 def _local_mean(weighted: np.ndarray, weights: np.ndarray, sigma: float | np.ndarray) -> np.ndarray:
@@ -194,8 +194,7 @@ def _alignment(fixed: np.ndarray, moving: np.ndarray) -> np.ndarray:
     """The affine from the first signature's indices to the second's, by Gauss-Newton steps."""
     affine, inside = np.eye(4), np.argwhere(np.isfinite(fixed[0])).T
     for blur_mm, step, iterations in ALIGNMENT:
-        sigma = np.array([0, 1, 1, 1]) * blur_mm / GRID_MM
-        target, source = (_blurred(np.nan_to_num(each), sigma) for each in (fixed, moving))
+        target, source = (_blurred(np.nan_to_num(each), blur_mm / GRID_MM) for each in (fixed, moving))
         index = inside[:, ::step]
         places, wanted = np.vstack([index, np.ones(index.shape[1])]), target[:, *index]
         slopes = np.stack([each[:, *index] for each in np.gradient(target, axis=(1, 2, 3))], axis=1)

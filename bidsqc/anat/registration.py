@@ -20,7 +20,7 @@ from nibabel.affines import apply_affine, from_matvec, voxel_sizes
 from scipy import linalg, ndimage
 
 from bidsqc.anat.template import Template
-from bidsqc.core.grids import bounding_box, coarse_grid, resize
+from bidsqc.core.grids import blurred, bounding_box, coarse_grid, resize
 
 
 class Stage(NamedTuple):
@@ -80,7 +80,7 @@ class _Points:
 @functools.lru_cache(maxsize=2)
 def _blurred_maps(template: Template, blur_mm: float) -> np.ndarray:
     sigma = blur_mm / voxel_sizes(template.affine)
-    return ndimage.gaussian_filter(template.priors, (0, *sigma), mode="constant", truncate=3)
+    return blurred(template.priors, sigma, mode="constant", truncate=3)
 
 
 @functools.lru_cache(maxsize=3)
@@ -113,8 +113,8 @@ class Registration:
         flat = _without_shading(resize(np.maximum(image, 0) * brain, shape), mask, self._spacing)
         self._blurred = {}
         for stage in (ROUGH, FINE):
-            sigma = (0, *stage.blur_mm / self._spacing)
-            smooth = ndimage.gaussian_filter([flat, mask, self._seen], sigma, mode="nearest", truncate=3)
+            sigma = stage.blur_mm / self._spacing
+            smooth = blurred(np.stack([flat, mask, self._seen]), sigma, mode="nearest", truncate=3)
             self._blurred[stage] = smooth[:2] / np.maximum(smooth[2], 0.05)
         self._centre = (np.array(ndimage.center_of_mass(mask + 1e-9)) + 0.5) * self._spacing
         template_mm3 = template.priors.sum() * abs(np.linalg.det(template.affine))
@@ -189,7 +189,7 @@ def _without_shading(image: np.ndarray, mask: np.ndarray, spacing: np.ndarray) -
     if not image.any():
         return image
     box, sigma = bounding_box(image > 0), SHADING_MM / spacing
-    smooth = functools.partial(ndimage.gaussian_filter, sigma=sigma, mode="constant", truncate=2.5)
+    smooth = functools.partial(blurred, sigma=sigma, mode="constant", truncate=2.5)
     flat, weight = image.copy(), smooth(mask[box])
     for _ in range(2):  # one mean lags behind a steep fall at the brain's edge
         flat[box] *= weight / np.maximum(smooth(flat[box]), 1e-6)

@@ -91,6 +91,18 @@ def _bands(old: int, new: int, *wanted: int) -> list[tuple[slice, slice, np.ndar
     return bands
 
 
+def blurred(data: np.ndarray, sigma: np.ndarray | float, mode: str, truncate: float) -> np.ndarray:
+    """SciPy's `gaussian_filter` over the last three axes, as matrices, which on a coarse grid is quicker."""
+    data = np.asarray(data, np.float32)
+    x, y, z = (
+        ndimage.gaussian_filter1d(np.eye(size, dtype=np.float32), each, 0, mode=mode, truncate=truncate)
+        if each
+        else np.eye(size, dtype=np.float32)
+        for size, each in zip(data.shape[-3:], np.broadcast_to(sigma, 3), strict=True)
+    )
+    return (x @ (y @ (data @ z.T)).reshape(*data.shape[:-2], -1)).reshape(data.shape)
+
+
 def resize_mask(mask: np.ndarray, shape: Sequence[int]) -> np.ndarray:
     """The nearest voxel's value, in another shape."""
     for axis in (0, 1, 2) if math.prod(shape) < mask.size else (2, 1, 0):

@@ -68,3 +68,11 @@ def test_shrinking_in_slabs_gives_what_shrinking_at_once_does(monkeypatch, box):
     at_once = grids.resize(data, (33, 5, 9), box)
     monkeypatch.setattr(grids, "CACHED_VOXELS", 1000)
     assert grids.resize(data, (33, 5, 9), box) == pytest.approx(at_once, abs=1e-6)
+
+
+@pytest.mark.parametrize("mode", ["constant", "nearest", "reflect"])
+@pytest.mark.parametrize("shape", [(9, 4, 7), (2, 9, 4, 7)])
+def test_blurring_gives_what_scipy_gives(shape, mode):
+    data, sigma = np.random.default_rng(0).random(shape, np.float32), np.array([0.8, 2.5, 0])
+    expected = ndimage.gaussian_filter(data, sigma, mode=mode, truncate=3, axes=(-3, -2, -1))
+    assert grids.blurred(data, sigma, mode, truncate=3) == pytest.approx(expected, abs=1e-6)
