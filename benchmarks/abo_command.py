@@ -34,7 +34,7 @@ def write_sets(data_dir: Path, work_dir: Path) -> None:
         voxels, spacing = image.get_fdata(dtype=np.float32), nb.affines.voxel_sizes(image.affine)
         nb.Nifti1Image(voxels, image.affine).to_filename(work_dir / "still" / name)
         # TorchIO takes the last axis, and turns the head about the world's origin.
-        voxels, spacing = voxels.swapaxes(1, 2), spacing[[0, 2, 1]]
+        voxels, spacing = voxels.swapaxes(1, 2).copy(), spacing[[0, 2, 1]]
         centred = nb.affines.from_matvec(np.diag(spacing), -spacing * voxels.shape / 2)
         torch.manual_seed(index)
         moved = tio.RandomMotion(THETA, THETA, 1)(tio.ScalarImage(tensor=voxels[None], affine=centred))
