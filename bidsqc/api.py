@@ -13,8 +13,8 @@ from nibabel.spatialimages import SpatialImage
 from bidsqc.bids.derivatives import check_output_folder
 from bidsqc.bids.layout import dataset_of
 from bidsqc.bids.scans import loose_scan, with_suffix
-from bidsqc.check.contrast import kind_of_image, stored_shape
-from bidsqc.core.errors import BidsqcError, InputError
+from bidsqc.check.contrast import kind_of_image, stored_shape, why_not_measured
+from bidsqc.core.errors import BidsqcError, InputError, NothingToMeasure
 from bidsqc.core.record import Record, Verdict
 from bidsqc.core.settings import Device, MeasurementSettings
 from bidsqc.io.copies import as_nifti
@@ -87,9 +87,10 @@ def measure(
         mask_path = None if mask is None else copies.enter_context(as_nifti(mask))
         scan = loose_scan(Path(file or path), suffixes_of(profile), suffix)
         if suffix is None:
-            kind, _ = kind_of_image(scan, scan.name, stored_shape(path), all_suffixes(profile))
-            if kind in all_suffixes(profile):
-                scan, suffix = with_suffix(scan, kind, suffixes_of(profile)), kind
+            suffix, told_by = kind_of_image(scan, scan.name, stored_shape(path), all_suffixes(profile))
+            if why := why_not_measured(suffix, told_by, all_suffixes(profile)):
+                raise NothingToMeasure(f"{why} If that is wrong, give `suffix`.")
+            scan = with_suffix(scan, suffix or scan.suffix, suffixes_of(profile))
         pipeline = load_pipeline(profile, scan.datatype)
         provenance = settings_provenance(pipeline, settings)
         opened = OpenScan(dataclasses.replace(scan, path=path, mask_path=mask_path), pipeline, settings)

@@ -44,6 +44,14 @@ def test_results_draw_themselves_and_keep_names_as_text(tmp_path):
     assert all(word in card for word in (">exclude<", "motion", "<code>volume</code>"))
 
 
+@pytest.mark.usefixtures("check")
+def test_another_kind_of_image_is_not_taken_for_t1w(tmp_path):
+    head().to_filename(path := tmp_path / "swi.nii")
+    with pytest.raises(api.BidsqcError, match="By its name it is a T2starw image"):
+        api.measure(path)
+    assert api.measure(path, suffix="t2w").suffix == "T2w"
+
+
 def test_load_results_joins_verdicts_and_metrics(lab):  # noqa: F811
     add_scan(lab.data, "sub-01/anat/sub-01_T2w.nii")
     add_scan(lab.data, "sub-04/anat/sub-04_T1w.nii", ball() * 0)

@@ -28,7 +28,7 @@ from bidsqc.pipelines import all_suffixes, load_pipeline, suffixes_of
 from bidsqc.reports.panels import Panels
 from bidsqc.results.measuring import OpenScan, bare_record, too_little_memory
 from bidsqc.results.provenance import settings_provenance
-from bidsqc.results.publishing import FOLDER_IN_PATH
+from bidsqc.results.publishing import FOLDER_IN_PATH, OUT_OF_MEMORY
 from bidsqc.verdicts.policy import check_model, judge_scans
 
 logger = logging.getLogger(__name__)
@@ -130,16 +130,13 @@ class Checker:
     def _attempt(
         self, scan: Scan, name: str, shape: tuple[int, ...], source: Source, between_steps: Callable[[], None]
     ) -> Result:
+        measured = all_suffixes(self.profile)
         kind, told_by = (
-            (self._suffix, "option")
-            if self._suffix
-            else contrast.kind_of_image(scan, name, shape, all_suffixes(self.profile))
+            (self._suffix, "option") if self._suffix else contrast.kind_of_image(scan, name, shape, measured)
         )
-        if kind and kind not in all_suffixes(self.profile):
-            taken = ", ".join(all_suffixes(self.profile))
-            why = f"By its {told_by} it is a {kind} image, and this profile takes {taken}."
+        if why := contrast.why_not_measured(kind, told_by, measured):
             return self._unmeasured(scan, "skipped", why, may_be_partial=told_by == "size")
-        scan = with_suffix(scan, kind or all_suffixes(self.profile)[0], self._suffixes)
+        scan = with_suffix(scan, kind or measured[0], self._suffixes)
         # The system would end the whole command, and a watch with it.
         needed_gb = load_pipeline(self.profile, scan.datatype).memory_gb(shape)
         if needed_gb > self._memory_gb:
@@ -151,7 +148,7 @@ class Checker:
         except BidsqcError as error:
             return self._failed(scan, error)
         except MemoryError:
-            return self._unmeasured(scan, "failed", "There was not enough memory to measure this scan.")
+            return self._unmeasured(scan, "failed", OUT_OF_MEMORY)
         except Exception as error:  # noqa: BLE001 - the scans that follow must still be checked
             logger.error("%s", FOLDER_IN_PATH.sub("", traceback.format_exc()))
             why = f"A bug in bidsqc ({type(error).__name__}) stopped this scan. Please report it."

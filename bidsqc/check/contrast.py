@@ -62,6 +62,13 @@ def kind_of_image(
     return kind, "metadata" if kind else "default"
 
 
+def why_not_measured(kind: str | None, told_by: str, measured: Sequence[str]) -> str | None:
+    """For a result of `kind_of_image` that is none of the `measured` suffixes."""
+    if kind is None or kind in measured:
+        return None
+    return f"By its {told_by} it is a {kind} image, and this profile takes {', '.join(measured)}."
+
+
 def stored_shape(path: Path) -> tuple[int, ...]:
     """From a NIfTI file's header, with at least three axes."""
     with nifti.naming_damage(), nifti.open_nifti(path) as (_, header):

@@ -28,6 +28,7 @@ from bidsqc.verdicts.policy import judge_scans, reference_quantiles
 logger = logging.getLogger(__name__)
 
 FOLDER_IN_PATH = re.compile(r"""(?<=["'\s])/[^"'\n]*/""")
+OUT_OF_MEMORY = "There was not enough memory to measure this scan."
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,7 @@ def publish_failure(job: Job, error: BaseException) -> Record:
     elif isinstance(error, BidsqcError):
         message, findings = str(error), error.findings
     else:
-        message = "There was not enough memory to measure this scan."
+        message = OUT_OF_MEMORY
     earlier = read_record(job.out_dir, derivatives.record_path(job.scan))
     # Only the new content's own fault tells anything of the scan. Any other may pass.
     superseded = (
@@ -147,8 +148,7 @@ def show_verdict(out_dir: Path, record: Record, verdict: Verdict, pipeline: Pipe
 
 def output_files(record: Record) -> list[PurePosixPath]:
     """All that a run may have written for a scan, relative to the output folder. The record comes last."""
-    labels = [PurePosixPath(each) for each in (record.brain_mask, record.tissues, record.timeseries) if each]
-    labels.append(derivatives.signature_path(record))
+    labels = [*_named_files(record), derivatives.signature_path(record)]
     pictures = [thumbnail_path(record), panels_path(record.name), derivatives.page_path(record)]
     return [verdict_path(record), *labels, *pictures, crash_path(record), derivatives.record_path(record)]
 
@@ -160,12 +160,14 @@ def is_complete(record: Record, out_dir: Path) -> bool:
 
 def _has_its_data(record: Record, out_dir: Path) -> bool:
     """All of those but the page, which can be written from them."""
-    files = [verdict_path(record)]
-    files += [PurePosixPath(each) for each in (record.brain_mask, record.tissues, record.timeseries) if each]
-    has_pictures = (out_dir / thumbnail_path(record)).exists() == (
-        out_dir / panels_path(record.name)
-    ).exists()
-    return has_pictures and all((out_dir / file).exists() for file in files)
+    files = [verdict_path(record), *_named_files(record)]
+    pictures = [thumbnail_path(record), panels_path(record.name)]  # a pipeline draws both or neither
+    files += pictures if any((out_dir / each).exists() for each in pictures) else []
+    return all((out_dir / file).exists() for file in files)
+
+
+def _named_files(record: Record) -> list[PurePosixPath]:
+    return [PurePosixPath(each) for each in (record.brain_mask, record.tissues, record.timeseries) if each]
 
 
 def crash_path(scan: Scan | Record) -> PurePosixPath:

@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from bidsqc.bids import derivatives
@@ -14,7 +14,7 @@ from bidsqc.bids.scans import list_scans, with_metadata
 from bidsqc.bids.sites import some_of
 from bidsqc.core.errors import InputError, NothingSelected, OutputError
 from bidsqc.core.progress import Progress
-from bidsqc.core.record import Record
+from bidsqc.core.record import Provenance, Record
 from bidsqc.core.scan import Scan
 from bidsqc.core.settings import Settings
 from bidsqc.io.files import sweep_partial_files, write_json, write_text
@@ -46,7 +46,11 @@ def run_participant(settings: Settings) -> Counter[str]:
             f"{settings.out_dir} holds these scans' results from --profile {other.pop()}. "
             f"Use that profile, or another output folder for {settings.profile}."
         )
-    jobs = _jobs(scans, stored, settings)
+    shared = {
+        datatype: settings_provenance(load_pipeline(settings.profile, datatype), settings.measurement)
+        for datatype in {scan.datatype for scan in listed}
+    }
+    jobs = _jobs(scans, stored, shared, settings)
     pending = [job for job, earlier in zip(jobs, stored, strict=True) if _needs_measuring(job, earlier)]
     others = sum(not scan.skip for scan in scans) - len(pending)
     logger.info("%d scans selected: %d to measure, %d unchanged.", len(scans), len(pending), others)
@@ -54,7 +58,7 @@ def run_participant(settings: Settings) -> Counter[str]:
         return Counter()
 
     start_results(settings.out_dir, settings.bids_dir)
-    _write_logs(scans, listed, settings)
+    _write_logs(scans, listed, shared, settings)
     if settings.write_graph:
         _write_graphs([job for job in jobs if not job.scan.skip], settings.out_dir / "logs")
     names = {job.scan.name for job in pending}
@@ -66,8 +70,8 @@ def run_participant(settings: Settings) -> Counter[str]:
     try:
         counts += _measure(pending, settings)
     finally:
-        shared = {"", "logs", "figures", "verdicts"}
-        folders = {derivatives.record_path(scan).parent for scan in scans} | shared
+        common = {"", "logs", "figures", "verdicts", derivatives.SIGNATURES}
+        folders = {derivatives.record_path(scan).parent for scan in scans} | common
         sweep_partial_files(settings.out_dir / folder for folder in folders)
     if settings.resources.detached:
         logger.info("Submitted %d jobs. Run the group level when they have ended.", len(pending))
@@ -108,12 +112,14 @@ def _with_given_masks(scans: Iterable[Scan], settings: Settings) -> list[Scan]:
     ]
 
 
-def _jobs(scans: Sequence[Scan], stored: Sequence[Record | None], settings: Settings) -> list[Job]:
+def _jobs(
+    scans: Sequence[Scan],
+    stored: Sequence[Record | None],
+    shared: Mapping[str, Provenance],
+    settings: Settings,
+) -> list[Job]:
+    """`stored` holds each scan's earlier record, and `shared` the provenance of each datatype."""
     masks_dir = derivatives.way_between(settings.bids_dir, settings.masks_dir) if settings.masks_dir else None
-    shared = {
-        datatype: settings_provenance(load_pipeline(settings.profile, datatype), settings.measurement)
-        for datatype in {scan.datatype for scan in scans}
-    }
     jobs = []
     for listed, earlier in zip(scans, stored, strict=True):
         scan = _with_earlier_sidecar(listed, earlier)
@@ -173,7 +179,9 @@ def _carry_over(job: Job, earlier: Record | None) -> str:
     return earlier.status
 
 
-def _write_logs(own: Sequence[Scan], listed: Sequence[Scan], settings: Settings) -> None:
+def _write_logs(
+    own: Sequence[Scan], listed: Sequence[Scan], shared: Mapping[str, Provenance], settings: Settings
+) -> None:
     """The settings and the methods paragraph. One scan stands for its kind.
 
     Every shard writes these files, so each also speaks for the contrasts that only the others have.
@@ -189,7 +197,7 @@ def _write_logs(own: Sequence[Scan], listed: Sequence[Scan], settings: Settings)
     paragraphs = []
     for _, scan in sorted(kinds.items()):
         pipeline = load_pipeline(settings.profile, scan.datatype)
-        chosen = {**settings_provenance(pipeline, settings.measurement).settings, **chosen}
+        chosen = {**shared[scan.datatype].settings, **chosen}
         paragraphs.append(scan_methods(scan, pipeline, settings.measurement))
     logs = settings.out_dir / "logs"
     write_json(logs / "settings.json", {"profile": settings.profile, **chosen})
