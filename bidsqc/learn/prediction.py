@@ -40,9 +40,9 @@ def predict(table: MetricTable, model_dir: Path | None) -> pd.DataFrame:
     usual_suffix = next(iter(model.about.suffixes if model else pipeline.suffixes if pipeline else ()), "")
     own = pipeline if dialect.own else None
     records = _records(table, usual_suffix, own if model_dir is None else None)
-    verdicts = judge_scans(
-        _with_findings(records, table, own) if own else records, pipeline, model_dir
-    ).values()
+    if own:
+        records = _with_findings(records, table, own)
+    verdicts = judge_scans(records, pipeline, model_dir).values()
     result = table.identifiers.assign(
         p_exclude=np.array([verdict.p_exclude for verdict in verdicts], dtype=float).round(4),
         quality=np.array([verdict.quality for verdict in verdicts], dtype=float).round(3),

@@ -156,16 +156,15 @@ def _machine_verdicts(
     verdicts = {}
     for record, checks in zip(records, _findings_opinions(records, graded), strict=True):
         second, checked = by_model.pop(record.name, None), checks.severities is not None
-        if second and second.abstains and shipped and checked:
-            second = None  # the checks ran, and only the second opinion is lacking
+        if second and shipped and checked:
+            # The checks suffice, and they give the quality: the shipped model takes blur for a good sign.
+            second = None if second.abstains else second._replace(quality=None)
         opinions = [checks, second] if second else [checks]
         if graded and not checked and not second:
             why = outside.get(record.name, "no model applies").rstrip(".")
             opinions.append(Opinion("findings", "review", [Reason(f"nothing has checked this scan: {why}")]))
         if record.name in outliers:
             opinions.append(Opinion("outliers", "review", outliers[record.name]))
-        if second and shipped and checked:  # it takes blur and clipping for good signs
-            opinions[1] = second._replace(quality=None)
         verdicts[record.name] = _combined(opinions, model.about.caveat if model and second else None)
     return verdicts
 
