@@ -1,5 +1,6 @@
 """Ratings in a table: their columns, their scale, and the rest of each row."""
 
+import logging
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -17,16 +18,10 @@ from bidsqc.core.errors import DataError, UsageError
 from bidsqc.core.settings import RatingOptions
 from bidsqc.io.tables import column_name, first_column, read_dates, read_numbers
 from bidsqc.ratings.formats import invalid_fields
-from bidsqc.ratings.scales import (
-    BAND_NAMES,
-    ONE_TO_FOUR,
-    THREE_LEVELS,
-    ZERO_TO_FOUR,
-    Scale,
-    own_scale,
-    parse_scale,
-)
+from bidsqc.ratings.scales import ONE_TO_FOUR, THREE_LEVELS, ZERO_TO_FOUR, Scale, own_scale, parse_scale
 from bidsqc.ratings.store import Orientation, Rating
+
+logger = logging.getLogger(__name__)
 
 RATING_COLUMN = re.compile(r"rater[_-]?\d+|rating([_-]?\d+)?|qcglobal")
 RATER_COLUMNS = ("rater", "rater_id", "rater_name", "rated_by", "reviewer")
@@ -151,9 +146,17 @@ def _guess_scale(table: RatingTable, earlier: Scale | None) -> Scale:
     )
     if from_fetmrqc or lowest < 1 < highest:
         return ZERO_TO_FOUR
-    if not table.holds_metrics and lowest >= 1 and highest <= 4:
-        _check_unambiguous(table)
+    if not table.holds_metrics and 1 <= lowest < ONE_TO_FOUR.exclude_below and highest <= 4:
+        line, column = values.idxmin()
+        raise DataError(
+            f"{table.path}, line {line}, column {column}: {lowest:g} is the lowest rating, which is "
+            f"exclude on the scale 1 to 4, but not on 0 to 4. {SAY_THE_SCALE}"
+        )
     if columns == ["rating"] and not table.holds_metrics and (earlier != THREE_LEVELS or highest > 1):
+        if lowest >= 1 and values.between(2, ONE_TO_FOUR.accept_from, inclusive="left").any():
+            logger.warning(
+                "%s was read on the scale 0 to 4, on which 2 is accept. %s", table.path, SAY_THE_SCALE
+            )
         return ZERO_TO_FOUR
     if highest > 1:
         return ONE_TO_FOUR
@@ -163,18 +166,6 @@ def _guess_scale(table: RatingTable, earlier: Scale | None) -> Scale:
         f"{', a single class' if lowest == highest else ''}, which does not tell their scale. Give --scale: "
         "0-1 if 0 is exclude and 1 accept, 1-0 for the reverse, or three (-1/0/1) if none is exclude."
     )
-
-
-def _check_unambiguous(table: RatingTable) -> None:
-    """Ratings from 1 to 4 fit both MRIQC's scale and bidsqc's. Raise if one of them means two things."""
-    values = table.values.sort_values(kind="stable")
-    readings = zip(values.items(), ONE_TO_FOUR.bands(values), ZERO_TO_FOUR.bands(values), strict=True)
-    for ((line, column), value), theirs, ours in readings:
-        if theirs != ours:
-            raise DataError(
-                f"{table.path}, line {line}, column {column}: {value:g} is {BAND_NAMES[theirs]} on the scale "
-                f"1 to 4, but {BAND_NAMES[ours]} on 0 to 4, and no rating is below 1. {SAY_THE_SCALE}"
-            )
 
 
 def table_ratings(table: RatingTable) -> Iterator[tuple[Rating, str, float, bool]]:

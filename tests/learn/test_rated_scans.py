@@ -92,13 +92,13 @@ def test_a_ratings_table_as_a_spreadsheet_saves_it(read, tmp_path, caplog):
 
 
 def test_ratings_that_all_match_no_scan_are_named(read, tmp_path):
-    path = write(tmp_path / "r.tsv", pd.DataFrame({"bids_name": ["sub-x_T1w"], "rating": [3]}))
+    path = write(tmp_path / "r.tsv", pd.DataFrame({"bids_name": ["sub-x_T1w"], "rating": [2]}))
     with pytest.raises(DataError, match=f"sub-x_T1w. Its scans are named like {NAMES[0]}"):
         read(files=[path])
 
 
 def test_a_subjects_rating_is_not_guessed_onto_one_of_its_scans(read, tmp_path):
-    path = write(tmp_path / "r.tsv", pd.DataFrame({"participant_id": ["sub-01"], "rating": [3]}))
+    path = write(tmp_path / "r.tsv", pd.DataFrame({"participant_id": ["sub-01"], "rating": [2]}))
     with pytest.raises(DataError, match="could be sub-01_run-1_T1w or sub-01_run-2_T1w"):
         read({"bids_name": [NAMES[0], "sub-01_run-2_T1w", *NAMES[2:]]}, files=[path])
 

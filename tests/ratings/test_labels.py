@@ -117,17 +117,20 @@ def test_a_date_as_people_write_it_decides_which_rating_is_newest(tmp_path, late
 
 
 def test_a_table_that_could_be_on_mriqcs_scale_must_say_which(tmp_path):
-    assert decisions(put(tmp_path / "r.tsv", table_of([1.5, 2.5, 4]))) == "review accept accept"  # on both
-    for column in ("rating", "rater_1"):
-        with pytest.raises(DataError, match=f"line 3, column {column}: 2 is doubtful on the scale 1 to 4"):
-            labels_in(put(tmp_path / "r.tsv", table_of([3, 2, 1.5], f"bids_name\t{column}")))
     path = put(tmp_path / "r.tsv", table_of([1, 2, 3, 4]))
-    with pytest.raises(DataError, match=r"line 2, column rating: 1 is exclude on the scale 1 to 4.*--scale"):
+    with pytest.raises(DataError, match=r"line 2, column rating: 1 is the lowest rating.*--scale"):
         labels_in(tmp_path)
     assert decisions(tmp_path, scale="1-4") == "exclude review accept accept"
     assert decisions(tmp_path, scale="0-4") == "review accept accept accept"
     put(path, table_of(["1\t1 to 4", "2\t", "3\t", "4\t"], "bids_name\trating\tscale"))
     assert decisions(tmp_path, scale="0-4") == "exclude review accept accept"
+
+
+def test_a_ratings_table_is_on_our_scale_and_says_so_where_mriqcs_would_differ(tmp_path, caplog):
+    assert decisions(put(tmp_path / "r.tsv", table_of([1.5, 3]))) == "review accept"
+    assert not caplog.text
+    assert decisions(put(tmp_path / "r.tsv", table_of([2, 3, 4]))) == "accept accept accept"
+    assert "was read on the scale 0 to 4" in caplog.text
 
 
 def test_an_mriqc_rating_is_the_same_in_a_file_and_in_a_table(tmp_path):
