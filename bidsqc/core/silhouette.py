@@ -12,6 +12,7 @@ GRID_MM = 4.0
 TISSUE = 0.12  # of the way from the air's intensity to that of bright tissue
 ADULT_RADIUS_MM = 75.0  # of the largest ball in a head
 HEAD_RADII_MM = (48.0, 95.0)  # a smaller ball lies in a fetus's head, and a larger one in a body
+WIDEST_HEAD_MM = 220.0  # from left to right; a slim abdomen can hold as small a ball, but is wider
 MAX_STRIPPED_ML = 2300.0  # a whole head holds more
 THICK = 1.8  # a stack's slices are this many times as far apart as its pixels
 CROPPED_MM = 150.0  # no adult head fits in this
@@ -58,11 +59,18 @@ class Silhouette:
             return False
         thick = spacing.max() > THICK * spacing.min()
         cropped = max(spacing * self._image.data.shape) < CROPPED_MM
-        return bool(thick or cropped) if self._fills_the_view() else bool(thick and not self.is_head_in_air())
+        return bool(thick or cropped) if self._fills_the_view() else bool(thick and not self._head_sized())
 
     def is_head_in_air(self) -> bool:
         """Whether the tissue has the size of a child's or an adult's head, with air around it."""
-        return not self._fills_the_view() and HEAD_RADII_MM[0] < self.largest_ball[1] < HEAD_RADII_MM[1]
+        if self._fills_the_view() or not self._head_sized():
+            return False
+        across = int(np.abs(self._image.affine[0, :3] / self._image.spacing).argmax())
+        centre = tuple(np.delete(self.largest_ball[0] // self._spacing, across).astype(int))
+        return bool(self._tissue.sum(axis=across)[centre] * self._spacing[across] < WIDEST_HEAD_MM)
+
+    def _head_sized(self) -> bool:
+        return HEAD_RADII_MM[0] < self.largest_ball[1] < HEAD_RADII_MM[1]
 
     def _fills_the_view(self) -> bool:
         return sum(self._tissue.take(end, axis).mean() > COVERED for axis in range(3) for end in (0, -1)) >= 4

@@ -40,8 +40,8 @@ LONGEST_MM = 165.0
 FEWEST_SLICES = 3
 # Of the median probability. It is above 0.99 in a fetal brain, and up to 0.96 in a maternal organ.
 LEAST_CONFIDENCE, TWIN_CONFIDENCE = 0.97, 0.985
-# Parts of a child's or an adult's brain reach 0.985. The outline alone cannot refuse them, since a slim
-# mother's abdomen can have that of a head.
+# Parts of a child's or an adult's brain reach 0.985. A head's outline alone cannot refuse them, since a
+# fetal stack that was blanked around the head has one too.
 HEAD_IN_AIR_CONFIDENCE = 0.993
 LEAST_COMPACTNESS = 0.5
 LEAST_FILL = 0.33  # of the ellipsoid of its largest section and its slices; lost slices lower it too

@@ -35,6 +35,11 @@ ABOUT_THE_MASK: dict[MaskDoubt, Finding] = {
         "Two fetal brains are in view, and the larger was measured. Check that it is the same twin in every "
         "stack, or choose one with `--masks`.",
     ),
+    "postnatal": Finding(
+        SEVERITY["moderate"],
+        "The image has the outline of a head in air, so what was measured may be part of a child's or an "
+        "adult's brain. If it is, use `--profile adult`; if it is a fetus, give a mask with `--masks`.",
+    ),
 }
 
 

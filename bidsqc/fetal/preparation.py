@@ -9,6 +9,7 @@ from bidsqc.core.errors import DataError, NoBrainFound
 from bidsqc.core.grids import bounding_box
 from bidsqc.core.scan import Scan
 from bidsqc.core.settings import Device, MeasurementSettings
+from bidsqc.core.silhouette import Silhouette
 from bidsqc.core.volume import Volume
 from bidsqc.fetal.brain_mask import FEWEST_SLICES, find_brains, outline_near
 from bidsqc.fetal.stack import MaskDoubt, Stack, in_slices, turned_upright
@@ -35,7 +36,8 @@ def prepare(scan: Scan, image: Volume, mask: Volume | None, settings: Measuremen
         turned = turned_upright(image)
         largest, *others = find_brains(turned, settings.device)
         brain = turned.with_data(largest).ordered_like(image.affine).data
-        stack = Stack(image, brain, "twins" if others else None)
+        postnatal = Silhouette(turned).is_head_in_air()  # a cerebellum can pass for a whole fetal brain
+        stack = Stack(image, brain, "postnatal" if postnatal else "twins" if others else None)
     else:
         stack = Stack(image, in_slices(scan, stored, mask).data.astype(bool))
         _check_size(stack.brain, image.spacing)

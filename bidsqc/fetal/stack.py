@@ -18,8 +18,9 @@ CLEARLY_THICKER = 1.5
 SAME_SIZE = 0.01
 SPECK = 0.01  # of the mask's largest part
 
-# The network sees no brain under a given mask; sees it partly elsewhere; or found two brains itself.
-MaskDoubt = Literal["unseen", "disputed", "twins"]
+# Under a given mask the network sees no brain, or sees it partly elsewhere. Without one, it found two
+# brains, or found one in what looks like a head after birth.
+MaskDoubt = Literal["unseen", "disputed", "twins", "postnatal"]
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ from bidsqc.core.settings import MeasurementSettings
 from bidsqc.core.volume import Volume
 from bidsqc.fetal.preparation import prepare
 from bidsqc.io.nifti import read_image
-from tests.fetal.phantoms import SCAN, blanked, dice, displaced, head, stack_of, stored_as
+from tests.fetal.phantoms import SCAN, blanked, dice, displaced, grid, head, stack_of, stored_as
 from training.fetal.corpus import read_scan, read_stack
 
 METHOD = MeasurementSettings(device="cpu")
@@ -62,6 +62,14 @@ def test_a_small_childs_t2w_scan_holds_no_fetal_brain(reference_data):
     adult = read_scan(reference_data, "sub-clinical_T2w")
     with pytest.raises(NoBrainFound, match="after birth"):
         automatic(Volume(adult.data, adult.affine @ np.diag([0.76, 0.76, 0.76, 1])))
+
+
+@pytest.mark.parametrize(("width_mm", "doubt"), [(150, "postnatal"), (270, None)])
+def test_a_brain_inside_a_head_is_doubted_but_not_one_inside_a_slim_abdomen(width_mm, doubt):
+    wide = head((240, 150, 24))
+    x, y, _ = grid(wide.brain.shape)
+    body = np.hypot(2 * x / width_mm, y / 85) < 1
+    assert automatic(wide.image.with_data(wide.image.data * body)).mask_doubt == doubt
 
 
 def test_a_given_mask_is_kept_as_it_is():
