@@ -24,6 +24,7 @@ from benchmarks.findings_faults import DISEASES, FAULTS, HARMLESS, Source
 from bidsqc import api
 from bidsqc.anat import artifacts
 from bidsqc.anat.anatomy import Anatomy
+from bidsqc.anat.artifacts.scene import Scene
 from bidsqc.anat.pipeline import STRUCTURAL
 from bidsqc.core.errors import BidsqcError
 from bidsqc.core.scan import Scan
@@ -58,6 +59,8 @@ SOURCES = {
         "FLAIR": ("ms01_ses-2_FLAIR", "adi_T1w as FLAIR"),
     },
 }
+# No real PDw scan was at hand. Two of these heads have voxels of 1.5 and 2 mm.
+AS_PDW = tuple(f"{name}_T1w as PDw" for name in ("robex", "lowres", "uts", "hnu"))
 PARTS = ("unspoilt", "faults", "harmless", "disease", "strengths")
 FORMS_EACH = 3  # of each fault on each contrast
 WEAKER = 0.5
@@ -86,7 +89,7 @@ def scans(data_dir: Path) -> dict[str, Path]:
 
 def cases(data_dir: Path, heads: str) -> Iterator[Case]:
     """The forms of each fault take turns, and so do the scans of each contrast."""
-    yield from (Case(name, "unspoilt") for name in scans(data_dir))
+    yield from (Case(name, "unspoilt") for name in (*scans(data_dir), *AS_PDW))
     forms = {fault: itertools.cycle(each) for fault, (_, each) in FAULTS.items()}
     for sources in SOURCES[heads].values():
         yield from (Case(name, "unspoilt") for name in sources if " as " in name)
@@ -191,7 +194,10 @@ def report_unchanged(rows: pd.DataFrame, title: str) -> None:
 
 
 def report_unspoilt(rows: pd.DataFrame) -> None:
-    rows = rows[~rows["source"].str.contains(" as ")]
+    redrawn = rows["source"].str.contains(" as ")
+    print("Redrawn in another contrast:")
+    listed(rows[redrawn], "verdict", "quality", "findings")
+    rows = rows[~redrawn]
     moving = rows["source"].str.contains("headmotion")
     print("Unspoilt scans:", rows.loc[~moving, "verdict"].value_counts().to_dict())
     listed(rows[(rows["verdict"] != "accept") & ~moving], "verdict", "reason")
@@ -219,7 +225,7 @@ def report_cost(path: Path) -> None:
     anatomy, seconds = prepared(path), []
     for _ in range(3):
         started = time.process_time()
-        artifacts.find(anatomy)
+        artifacts.examine(Scene(anatomy.image, anatomy.brain, anatomy.fit, anatomy.template))
         seconds.append(time.process_time() - started)
     print(f"The artifact measures take {np.median(seconds):.2f} CPU s on {path.name}")
 

@@ -1,7 +1,5 @@
 """Each artifact metric against a fault of known size, and each finding against what resembles it."""
 
-import dataclasses
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -47,8 +45,8 @@ def severities(measured):
     return np.array([each.grading.severity(measured.values[each.name]) for each in artifacts.METRICS])
 
 
-def test_the_real_scan_has_every_metric_and_no_finding(clean):
-    measured = artifacts.find(clean.anatomy)
+def test_the_real_scan_has_every_metric_and_no_finding(source, examined):
+    measured = examined(source.image)
     assert set(measured.values) == {each.name for each in artifacts.METRICS}
     assert not measured.findings
 
@@ -210,8 +208,8 @@ def test_white_matter_of_one_intensity_is_processed(source, examined, clean):
 
 
 def test_a_brain_without_signal_gives_reasons_and_no_numbers(source, clean):
-    anatomy = dataclasses.replace(clean.anatomy, brain=source.distance(source.signal.centre) < 6)
-    measured = artifacts.find(anatomy)
+    speck = source.distance(source.signal.centre) < 6
+    measured = artifacts.examine(Scene(source.image, speck, clean.anatomy.fit, clean.anatomy.template))
     assert {"noise_ratio", "blur_mm"} <= set(measured.missing)
     assert set(measured.values) | set(measured.missing) == {each.name for each in artifacts.METRICS}
 

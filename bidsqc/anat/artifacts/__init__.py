@@ -4,7 +4,6 @@ import functools
 import operator
 from collections.abc import Callable
 
-from bidsqc.anat.anatomy import Anatomy
 from bidsqc.anat.artifacts import aliasing, clipping, continuity, signal_loss, stripes, texture
 from bidsqc.anat.artifacts.scene import Scene
 from bidsqc.core.errors import Undefined
@@ -54,12 +53,8 @@ MIMICS = {
 }
 
 
-def find(anatomy: Anatomy) -> Measurement:
-    """The metrics in METRICS, and their findings."""
-    return examine(Scene(anatomy.image, anatomy.brain, anatomy.fit, anatomy.template))
-
-
 def examine(scene: Scene) -> Measurement:
+    """The metrics in METRICS, and their findings."""
     interference = stripes.interference(scene)
     losses = continuity.losses(scene, [each > stripes.TRACE for each in interference])
     lost = continuity.lost_slices(scene, losses)
