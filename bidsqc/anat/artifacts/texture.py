@@ -29,7 +29,7 @@ BLUR = Metric(
     note="A Gaussian's full width at half maximum. The anatomy's own soft edges give 1 to 2 mm. "
     "It is the root mean square over the axes, without the one across thick slices, so a scan that was "
     "resampled from thicker slices is not held to be blurred.",
-    grading=Grading("blurred", clean=1.4, mild=2.4, moderate=2.75, severe=3.1),
+    grading=Grading("blurred", clean=1.7, mild=2.4, moderate=2.75, severe=3.1),
 )
 
 SLICES = 20
