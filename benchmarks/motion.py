@@ -15,6 +15,7 @@ import torch
 from benchmarks.findings_faults import FAULTS, HARMLESS, Source
 from benchmarks.motion_scans import jerky_motion, load, motion_score, periodic_motion, torchio_motion
 from bidsqc.anat.brain_mask import find_brain
+from bidsqc.core.grids import resize, resize_mask
 from bidsqc.core.volume import Volume
 from bidsqc.motion.scale import GRADING
 
@@ -30,6 +31,7 @@ SIMULATORS: dict[str, Callable[[Volume, float, np.random.Generator], Volume]] = 
     "jerks": lambda image, strength, random: jerky_motion(image, 6 * strength, random),
     "sway": lambda image, strength, random: periodic_motion(image, 5 * strength, random),
 }
+GRAIN = 0.07  # of the brain's intensity, which is under a mild `noisy`
 OTHER_FAULTS = [
     ("noise", "torchio"),
     ("blur", "gaussian"),
@@ -39,6 +41,14 @@ OTHER_FAULTS = [
     ("zipper", "dashes"),
     ("herringbone", "wide"),
 ]
+
+
+def grainy(image: Volume, brain: np.ndarray, random: np.random.Generator) -> tuple[Volume, np.ndarray]:
+    """The scan and its brain with pixels of 1.5 mm, whose noise the network sees smoothed."""
+    shape = np.rint(brain.shape * np.minimum(image.spacing / 1.5, 1)).astype(int)
+    noise = GRAIN * np.quantile(image.data[brain], 0.75) * random.standard_normal(shape)
+    data = np.abs(resize(image.data, shape.tolist()) + noise).astype(np.float32)
+    return Volume(data, image.affine @ np.diag([*brain.shape / shape, 1])), resize_mask(brain, shape.tolist())
 
 
 def measure(data_dir: Path, subject: str, suffix: str, seed: int) -> Iterator[tuple[str, str, float, float]]:
@@ -56,6 +66,12 @@ def measure(data_dir: Path, subject: str, suffix: str, seed: int) -> Iterator[tu
     for fault, form in OTHER_FAULTS:
         spoilt = FAULTS[fault][1][form](Source(image, brain), 1.0)
         yield "other fault", f"{fault}, {form}", 1, motion_score(spoilt, brain)
+    yield (
+        "other fault",
+        "noise in 1.5 mm pixels",
+        1,
+        motion_score(*grainy(image, brain, np.random.default_rng(seed))),
+    )
     moved = SIMULATORS["jerks"](image, STRENGTHS[1], np.random.default_rng(seed))
     for strength, before in ((0, image), (STRENGTHS[1], moved)):
         mask = find_brain(before)

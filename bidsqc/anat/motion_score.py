@@ -1,6 +1,5 @@
 """The motion score of a structural scan, and its finding. Torch is imported only once a scan is scored."""
 
-import dataclasses
 import functools
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -8,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 from bidsqc.anat.anatomy import Anatomy
 from bidsqc.anat.places import place_at
 from bidsqc.core.errors import Undefined
-from bidsqc.core.findings import SEVERITY
 from bidsqc.core.metric import Measurement, Metric, graded
 from bidsqc.core.scan import Scan
 from bidsqc.core.settings import MeasurementSettings
@@ -19,7 +17,6 @@ if TYPE_CHECKING:
 
     from bidsqc.motion.model import StudyModel
 
-WORST_MODERATE = SEVERITY["severe"] - 0.01
 MOTION_METRIC = Metric(
     "motion_score",
     f"How strongly head motion rippled the brain and doubled its edges: 0 is still, and from "
@@ -61,12 +58,7 @@ def score(scan: Scan, anatomy: Anatomy, settings: MeasurementSettings) -> Measur
         value, details = _by_study_model(scan, anatomy, value, settings.motion_model, device)
     place = place_at(ripples.strongest_mm, image, anatomy.fit, anatomy.template)
     seen = f"ripples from head motion lie over the brain, most of all in {place.words} (score {value:.2f})"
-    found = graded(MOTION_METRIC, value, seen, place.world_mm)
-    if scan.suffix == "PDw" and value >= GRADING.severe:
-        # Its tissues differ so little that a still scan's fine detail can pass for strong ripples.
-        doubtful = dataclasses.replace(found.findings[GRADING.flag], severity=WORST_MODERATE)
-        found = dataclasses.replace(found, findings={GRADING.flag: doubtful})
-    return found | Measurement(details=details)
+    return graded(MOTION_METRIC, value, seen, place.world_mm) | Measurement(details=details)
 
 
 def weights(settings: MeasurementSettings) -> list[Path]:

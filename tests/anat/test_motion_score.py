@@ -17,6 +17,7 @@ from bidsqc.motion.model import StudyModel
 from bidsqc.motion.networks import LINE_WEIGHTS
 from bidsqc.motion.regressors import PlaneRegressor
 from bidsqc.motion.scale import WEIGHTS_FILE
+from training.artifacts import with_contrast
 
 T1W = Scan(Path("sub-01_T1w.nii"), "sub-01_T1w", "T1w")
 CPU = MeasurementSettings(device="cpu")
@@ -34,8 +35,12 @@ def test_strong_motion_is_a_severe_finding_and_a_still_scan_has_none(clean, move
     assert score(T1W, moved, CPU).findings["motion"].grade == "severe"
 
 
-def test_motion_alone_never_excludes_a_pdw_scan(moved):
-    assert score(dataclasses.replace(T1W, suffix="PDw"), moved, CPU).findings["motion"].grade == "moderate"
+def test_a_grainy_pdw_scan_with_large_voxels_is_graded_like_any_other(clean):
+    pdw = dataclasses.replace(T1W, suffix="PDw")
+    still = with_contrast(clean.anatomy.image, clean.anatomy.labels, "PDw")
+    assert not score(pdw, dataclasses.replace(clean.anatomy, image=still), CPU).findings
+    moved = dataclasses.replace(clean.anatomy, image=jerky_motion(still, 6, np.random.default_rng(1)))
+    assert score(pdw, moved, CPU).findings["motion"].grade == "severe"
 
 
 @pytest.mark.parametrize(("direction", "lobe"), [(1, "frontal"), (-1, "parietal")])

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import ndimage
 
+from benchmarks.motion import grainy
 from benchmarks.motion_scans import jerky_motion, motion_score
 from bidsqc.core.errors import Undefined
 from bidsqc.core.grids import bounding_box
@@ -16,6 +17,7 @@ from bidsqc.motion.model import shipped_score
 from bidsqc.motion.ripples import CELL, Sections
 from bidsqc.motion.scale import GRADING
 from tests.motion.scans import demo_scan, nodded
+from training.motion.faults import band_limited
 from training.motion.scanner import ripple_shares
 
 
@@ -44,13 +46,18 @@ def test_a_nod_is_found_along_any_phase_encoding_axis(still, axis):
     assert shipped_score(nodded(Head.around_brain(*still), 3, axis)) > GRADING.moderate
 
 
-def test_thick_slices_with_bright_fluid_pass_when_still_and_not_when_moved(still):
+def test_bright_fluid_changes_no_score_of_thick_slices_and_hides_no_motion(still):
     image, brain = still
     inverted = np.where(
         brain, np.clip(1.4 * np.quantile(image.data[brain], 0.9) - image.data, 0, None), image.data
     )
-    thick = Volume(ndimage.uniform_filter1d(inverted, 5)[..., ::5], image.affine @ np.diag([1, 1, 5, 1]))
-    assert motion_score(thick, brain[..., ::5]) < GRADING.moderate
+    own, thick = (
+        Volume(ndimage.uniform_filter1d(data, 5)[..., ::5], image.affine @ np.diag([1, 1, 5, 1]))
+        for data in (image.data, inverted)
+    )
+    score = motion_score(thick, brain[..., ::5])
+    assert score == pytest.approx(motion_score(own, brain[..., ::5]), abs=0.1)
+    assert score < GRADING.moderate
     assert motion_score(jerky_motion(thick, 4, np.random.default_rng(1)), brain[..., ::5]) > GRADING.severe
 
 
@@ -63,6 +70,10 @@ def test_other_faults_are_not_taken_for_motion(still):
         data + 0.3 * level * np.sin(np.arange(len(data)))[:, None, None],
     ):
         assert motion_score(image.with_data(spoilt), brain) < GRADING.moderate
+
+
+def test_noise_in_large_voxels_is_not_taken_for_motion(still):
+    assert motion_score(*grainy(*still, np.random.default_rng(0))) < GRADING.mild
 
 
 def test_scale_and_stripping_change_nothing_and_shading_and_8_bits_little(moved):
@@ -96,6 +107,12 @@ def test_each_cell_knows_where_it_lies(normal, spacing):
     sections = Sections.across(normal, 2, positions, brain, spacing)
     means = torch.nn.functional.avg_pool2d(sections.planes, CELL)[0, 1, 1] * positions[brain].mean()
     assert float(means) == pytest.approx(sections.centres_mm[0, 1, 1, axis], abs=0.3)
+
+
+def test_the_simulators_smooth_noise_is_as_strong_as_its_white_noise():
+    white = torch.randn(4, 128, 128, dtype=torch.complex64, generator=torch.Generator().manual_seed(0))
+    acquired = (torch.fft.fftfreq(200).abs() < 0.25)[:, None].expand(200, 144)
+    assert float(band_limited(white, acquired).std()) == pytest.approx(1, abs=0.03)
 
 
 def test_the_true_share_is_that_of_the_added_ripples_and_ignores_a_shift():

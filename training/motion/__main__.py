@@ -27,7 +27,6 @@ from training.motion.chance import chance, one_of
 from training.motion.heads import SCANS, pack, varied
 from training.motion.scanner import draw_planes
 
-SHARDS = 135
 FIRST_SHARDS = 70  # the later ones hold more of the faults that the first round took for motion
 PLANES_IN_SHARD = 250
 BATCH = 24
@@ -40,10 +39,14 @@ def packed_path(work_dir: Path, scan: str) -> Path:
     return work_dir / f"{Path(scan).name}.npz"
 
 
+def shard_path(work_dir: Path, shard: int) -> Path:
+    return work_dir / f"shard-{shard:04d}.npz"
+
+
 def simulate(work_dir: Path, shards: Iterable[int]) -> None:
     """Each shard is one variation of one head, and its number is its seed."""
     for shard in shards:
-        path = work_dir / f"shard-{shard:04d}.npz"
+        path = shard_path(work_dir, shard)
         if path.exists():
             continue
         random.seed(shard)
@@ -71,10 +74,10 @@ def loss_of(estimates: Tensor, shares: Tensor, brain: Tensor) -> Tensor:
     return of_cells.mean() + 0.5 * functional.smooth_l1_loss(of_planes, 0 * of_planes, beta=0.3)
 
 
-def read_samples(work_dir: Path) -> list[Sample]:
+def read_samples(work_dir: Path, shards: Iterable[int]) -> list[Sample]:
     samples: list[Sample] = []
-    for path in sorted(work_dir.glob("shard-*.npz")):
-        with np.load(path) as arrays:
+    for shard in shards:
+        with np.load(shard_path(work_dir, shard)) as arrays:
             planes, brain, shares = (torch.from_numpy(arrays[name]) for name in ("planes", "brain", "shares"))
         batches = zip(planes.float().split(8), brain.split(8), strict=True)
         inputs = torch.cat([network_input(*batch).half() for batch in batches])
@@ -101,10 +104,9 @@ def orthogonalised(update: Tensor) -> Tensor:
     return matrix.view(update.shape) * 0.2 * matrix.shape[1] ** 0.5
 
 
-def fit(work_dir: Path, path: Path, steps: int, rate: float, start: Path | None) -> None:
+def fit(samples: list[Sample], path: Path, steps: int, rate: float, start: Path | None) -> None:
     torch.manual_seed(steps)
     random.seed(steps)
-    samples = read_samples(work_dir)
     print(f"{len(samples)} planes", flush=True)
     network = RippleNetwork()
     network.readout[-1].bias.data.fill_(-2.5)
@@ -141,7 +143,8 @@ def main() -> None:
     packing.add_argument("data_dir", type=Path)
     for stage in (packing, simulating, fitting):
         stage.add_argument("work_dir", type=Path)
-    simulating.add_argument("--shards", type=int, nargs=2, default=(0, SHARDS), metavar=("FIRST", "STOP"))
+    for stage in (simulating, fitting):
+        stage.add_argument("--shards", type=int, nargs=2, required=True, metavar=("FIRST", "STOP"))
     fitting.add_argument("weights", type=Path)
     fitting.add_argument("--steps", type=int, required=True)
     fitting.add_argument("--rate", type=float, default=3e-3, help="the highest learning rate")
@@ -154,7 +157,7 @@ def main() -> None:
     elif args.stage == "simulate":
         simulate(args.work_dir, range(*args.shards))
     else:
-        fit(args.work_dir, args.weights, args.steps, args.rate, args.start)
+        fit(read_samples(args.work_dir, range(*args.shards)), args.weights, args.steps, args.rate, args.start)
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from torch import Tensor, fft
 from torch.nn import functional
 
 from bidsqc.motion.head import fourier_resize
+from bidsqc.motion.ripples import NEAR_ENOUGH_MM
 from training.motion.chance import chance, log_uniform, smooth_field
 
 # Strong faults, and how often each is drawn.
@@ -24,38 +25,49 @@ FAULTS = {
     "slices": 1.5,
     "coil": 0.5,
 }
-LOOKALIKES = {"gibbs": 3, "coarse": 3, "ghosts": 3, "herringbone": 1.5}
+# What looks much like motion: a fault, the range of the voxel sizes at which it does, and how often.
+LOOKALIKES = {
+    ("gibbs", (1.0, 1.0)): 2,
+    ("ghosts", (1.0, 1.0)): 3,
+    ("herringbone", (1.0, 1.0)): 1,
+    (None, (1.15, 2.8)): 2.5,
+    ("noise", (1.15, 2.2)): 1.5,
+}
 
 
 def magnitude(signal: Tensor) -> Tensor:
     return (signal.real.square() + signal.imag.square()).sqrt()
 
 
-def finished(signal: Tensor, window: tuple, brain: Tensor, acquired: Tensor, fault: str | None) -> Tensor:
+def finished(
+    signal: Tensor, window: tuple, brain: Tensor, acquired: Tensor, voxel_mm: float, fault: str | None
+) -> Tensor:
     """Complex planes to the stored magnitudes of their `window`. `acquired` marks the sampled k-space."""
     if fault in ("ghosts", "wrap"):
         signal = _ghosts(signal) if fault == "ghosts" else _wrapped(signal)
     signal = signal[window]
     shape = signal.shape
-    signal = (
-        signal
-        * (
-            smooth_field(shape) * (random.uniform(0.5, 1.2) if fault == "coil" else random.uniform(0, 0.25))
-        ).exp()
-    )
+    shading = random.uniform(0.5, 1.2) if fault == "coil" else random.uniform(0, 0.25)
+    signal = signal * (smooth_field(shape) * shading).exp()
     if fault in SIGNAL_FAULTS:
         signal = SIGNAL_FAULTS[fault](signal)
-    if fault == "noise" or chance(0.75):
+    coarse = voxel_mm > 1 + NEAR_ENOUGH_MM and chance(0.7)  # otherwise the scanner interpolated it
+    if fault == "noise" or chance(0.85 if coarse else 0.35):  # a 1 mm scan has noise of its own
         noise = torch.randn(shape, dtype=torch.complex64)
-        if chance(0.6):  # an interpolated image's noise is as smooth as its voxels are large
-            band = functional.interpolate(fft.fftshift(acquired)[None, None].float(), shape[-2:])[0, 0]
-            noise = fft.ifft2(noise * fft.ifftshift(band)) / band.mean().sqrt()
-        level = log_uniform(0.1, 0.7) if fault == "noise" else log_uniform(0.008, 0.11)
+        if coarse or chance(0.6):  # an interpolated image's noise is as smooth as its voxels are large
+            noise = band_limited(noise, acquired)
+        level = log_uniform(0.05, 0.5) if fault == "noise" else log_uniform(0.008, 0.11)
         signal = signal + noise * level * (smooth_field(shape) * random.uniform(0, 0.3)).exp()
-    planes = magnitude(signal)
+    planes = _from_coarse_grid(magnitude(signal), voxel_mm) if coarse else magnitude(signal)
     if fault in IMAGE_FAULTS:
         planes = IMAGE_FAULTS[fault](planes)
     return _processed(planes, brain)
+
+
+def band_limited(noise: Tensor, acquired: Tensor) -> Tensor:
+    """White complex noise to noise of the same power that fills only the `acquired` part of k-space."""
+    band = functional.interpolate(fft.fftshift(acquired)[None, None].float(), noise.shape[-2:])[0, 0]
+    return fft.ifft2(noise * fft.ifftshift(band), norm="ortho") / band.mean().sqrt()
 
 
 def misplaced_mask(brain: Tensor) -> Tensor:
@@ -149,9 +161,9 @@ def _blurred(planes: Tensor, variance: float) -> Tensor:
     return fft.irfft2(fft.rfft2(planes) * gain, planes.shape[1:]).abs()
 
 
-def _coarse(planes: Tensor) -> Tensor:
-    """Acquired with larger voxels, and brought to 1 mm as bidsqc does it."""
-    size, voxel_mm = planes.shape[1:], log_uniform(1.15, 2.8)
+def _from_coarse_grid(planes: Tensor, voxel_mm: float) -> Tensor:
+    """Stored with larger voxels, and brought to 1 mm as bidsqc does it."""
+    size = planes.shape[1:]
     for axis in (1, 2):
         planes = fourier_resize(planes, axis, round(planes.shape[axis] / voxel_mm))
     return functional.interpolate(planes.abs()[None], size, mode="bicubic", antialias=True)[0].clamp(min=0)
@@ -212,7 +224,6 @@ def _processed(planes: Tensor, brain: Tensor) -> Tensor:
 SIGNAL_FAULTS = {"zipper": _zipper, "herringbone": _herringbone, "void": _void, "gibbs": _gibbs}
 IMAGE_FAULTS = {
     "blur": lambda planes: _blurred(planes, log_uniform(0.7, 3.5) ** 2),
-    "coarse": _coarse,
     "clipping": _clipped,
     "slices": _lost_slices,
 }

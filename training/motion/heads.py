@@ -44,7 +44,8 @@ CONTRASTS = {
     "PDw": ((0.8, 1.3), (1.0, 1.0), (0.72, 0.9)),
     "T1w": ((0.2, 0.7), (1.0, 1.0), (1.1, 1.9)),  # from spin echo to UNIT1
 }
-HOW_OFTEN = {"own": 5, "T2w": 2, "FLAIR": 1.5, "PDw": 0.7, "T1w": 1}
+HOW_OFTEN = {"own": 5, "T2w": 2, "FLAIR": 1.5, "PDw": 1.2, "T1w": 1}
+INVERTED = 0.08  # how often a scan's own contrast is turned over, which keeps all its fine detail
 
 
 @dataclass(frozen=True)
@@ -87,12 +88,8 @@ def _tissue_scale(t1w: np.ndarray, labels: np.ndarray) -> np.ndarray:
     coarse = (slice(None, None, 4),) * 3
     white = (labels == 3)[coarse].astype(np.float32)
     level = ndimage.gaussian_filter(t1w[coarse] * white + 1e-4, 4) / ndimage.gaussian_filter(white + 1e-4, 4)
-    flat = (
-        t1w
-        / functional.interpolate(torch.from_numpy(level)[None, None], t1w.shape, mode="trilinear")[
-            0, 0
-        ].numpy()
-    )
+    field = functional.interpolate(torch.from_numpy(level)[None, None], t1w.shape, mode="trilinear")
+    flat = t1w / field[0, 0].numpy()
     knots = [np.percentile(flat[labels == label], share) for label, share in ((1, 25), (2, 50), (3, 50))]
     return np.interp(flat, [0, *knots, 2 * knots[2]], [-0.3, 0, 1, 2, 4])
 
@@ -102,7 +99,9 @@ def varied(arrays: dict[str, np.ndarray]) -> Source:
     voxels, brain = torch.from_numpy(arrays["voxels"]).float(), torch.from_numpy(arrays["brain"]).float()
     spacing = torch.from_numpy(arrays["spacing"]).float()
     inside = voxels
-    if "tissue" in arrays and (contrast := one_of(HOW_OFTEN)) != "own":
+    if chance(INVERTED):
+        inside = (random.uniform(1.7, 2.2) - voxels).clamp(min=0.1)
+    elif "tissue" in arrays and (contrast := one_of(HOW_OFTEN)) != "own":
         inside = _recontrasted(arrays["tissue"], contrast)
         inside /= inside[::4, ::4, ::4][brain[::4, ::4, ::4] > 0.5].mean()
     voxels = (voxels * log_uniform(0.5, 1.8)).lerp_(inside, brain)

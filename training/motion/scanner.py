@@ -39,7 +39,8 @@ def draw_planes(source: Source, lookalikes: float) -> Iterator[tuple[Tensor, Ten
         fault = one_of(faults.FAULTS) if chance(0.38) else None
         voxel_mm = random.uniform(*one_of(VOXEL_MM))
         if lookalike := chance(lookalikes):
-            fault, voxel_mm = one_of(faults.LOOKALIKES), 1.0
+            fault, voxel_range = one_of(faults.LOOKALIKES)
+            voxel_mm = log_uniform(*voxel_range)
         if not lookalike and chance(0.25 if fault else 0.85):
             spectra, stills, pose = _moved(stack, draw_motion(stack.poses), rows, columns, voxel_mm)
         else:
@@ -60,7 +61,7 @@ def draw_planes(source: Source, lookalikes: float) -> Iterator[tuple[Tensor, Ten
             if chance(0.1):  # some simulators keep the real part
                 signal = signal.real + 0j
             shares = ripple_shares(faults.magnitude(signal[window]), faults.magnitude(stills[window]), brain)
-        yield faults.finished(signal, window, brain, passed != 0, fault), brain, shares
+        yield faults.finished(signal, window, brain, passed != 0, voxel_mm, fault), brain, shares
 
 
 class _Stack:
