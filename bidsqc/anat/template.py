@@ -11,6 +11,7 @@ import numpy as np
 
 from bidsqc.core.errors import BidsqcError, InputError, UsageError
 from bidsqc.core.grids import coarse_grid, resize
+from bidsqc.core.resources import one_blas_thread
 from bidsqc.core.settings import TemplateFiles
 from bidsqc.core.volume import Volume
 from bidsqc.io.nifti import read_image
@@ -120,6 +121,7 @@ def load_template(files: TemplateFiles | None) -> Template:
 
 
 @functools.lru_cache(maxsize=1)
+@one_blas_thread()
 def _load(paths: tuple[tuple[str, Path], ...]) -> Template:
     maps = {role: _probabilities(path, binary=role == "brain") for role, path in paths}
     grid = maps["GM"]

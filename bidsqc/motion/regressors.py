@@ -70,8 +70,8 @@ class PlaneRegressor(Regressor):
     def standardise(self, encoded: Tensor) -> None:
         """Centre and scale each estimate by these scans, so that all learn alike. No level changes."""
         centre, spread = encoded.mean(dim=0), encoded.std(dim=0) + 1e-3
-        self.offset += ((centre - self.centre) / self.spread) @ self.slopes
-        self.slopes *= spread / self.spread
+        self.offset.add_(((centre - self.centre) / self.spread) @ self.slopes)
+        self.slopes.mul_(spread / self.spread)
         self.centre, self.spread = centre, spread
 
     def cut(
