@@ -2,6 +2,7 @@
 
 import base64
 import functools
+import gc
 import io
 import math
 import numbers
@@ -30,6 +31,14 @@ def render_bytes(template: str, **context: Any) -> bytes:
     """As UTF-8. Piece by piece, since one wide character makes a whole string of pictures slow to encode."""
     pieces = _environment().get_template(template).generate(context)
     return b"".join([str.encode(piece, errors="replace") for piece in pieces])
+
+
+def release_pictures() -> None:
+    """Free what the pages rendered since the last call still hold. One that is under way escapes it.
+
+    A template's macros keep its variables in a reference cycle, and the commands seldom collect garbage.
+    """
+    gc.collect(0)
 
 
 def encode(picture: Image.Image, kind: str, **options: Any) -> bytes:

@@ -18,6 +18,7 @@ from bidsqc.ratings.labels import Labels
 from bidsqc.ratings.scales import Scale
 from bidsqc.reports.group_page import write_group_page
 from bidsqc.reports.page import Section, lay_out
+from bidsqc.reports.rendering import release_pictures
 from bidsqc.results.methods import methods_of
 from bidsqc.results.provenance import digest_of
 from bidsqc.results.publishing import is_shown, show_verdict
@@ -25,6 +26,7 @@ from bidsqc.results.study import Study
 from bidsqc.verdicts.protocols import protocol_differences
 
 WRITERS = 4  # so that one page is made while others wait for the disk
+PAGES_AT_ONCE = 50
 
 
 def write_scan_pages(out_dir: Path, study: Study, verdicts: Mapping[str, Verdict]) -> int:
@@ -36,8 +38,14 @@ def write_scan_pages(out_dir: Path, study: Study, verdicts: Mapping[str, Verdict
         if not is_shown(out_dir, record, verdicts[record.name]) and (out_dir / record_path(record)).exists()
     ]
     reuse_freed_memory()  # each page passes through several buffers of its size
+    written = 0
     with ThreadPoolExecutor(WRITERS) as pool:
-        return sum(pool.map(lambda each: show_verdict(out_dir, *each), behind))
+        for start in range(0, len(behind), PAGES_AT_ONCE):
+            written += sum(
+                pool.map(lambda each: show_verdict(out_dir, *each), behind[start : start + PAGES_AT_ONCE])
+            )
+            release_pictures()
+    return written
 
 
 def write_group_pages(
