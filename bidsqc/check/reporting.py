@@ -18,6 +18,7 @@ from bidsqc.core.settings import Gate
 from bidsqc.io.files import write_json
 from bidsqc.pipelines import load_pipeline
 from bidsqc.reports.gate import Case
+from bidsqc.reports.rendering import release_pictures
 from bidsqc.results.gate import case_of, judge_cases
 from bidsqc.results.publishing import write_judged_page
 
@@ -86,6 +87,7 @@ class Reporter:
         if self._out_dir:  # first, so that whoever reads the line finds the page
             pipeline = load_pipeline(record.provenance.profile, record.datatype)
             write_judged_page(self._out_dir, record, verdict, result.panels, pipeline, alone=True)
+            release_pictures()
             write_json(self._out_dir / f"{record.name}_qc.json", as_json(result) | {"path": None})
         line = Text(json.dumps(as_json(result), allow_nan=False)) if self._in_json else self._text(result)
         Console(soft_wrap=True).print(line)

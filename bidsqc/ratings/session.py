@@ -22,7 +22,7 @@ from bidsqc.ratings.formats import read_rating_file
 from bidsqc.ratings.reading import newest_ratings
 from bidsqc.ratings.store import ANSWERS, Rating, open_rater_folder, save_rating, tidy_name
 from bidsqc.reports.panels import panels_path, read_panels
-from bidsqc.reports.rendering import render
+from bidsqc.reports.rendering import release_pictures, render
 from bidsqc.reports.scan_page import render_summary
 
 logger = logging.getLogger(__name__)
@@ -92,6 +92,7 @@ class RatingSession:
 
     def scan(self, queue: str, position: int) -> dict[str, Any]:
         """Parts of the scan's page, as HTML, and this rater's answers if there are any."""
+        release_pictures()  # of the scan before
         name = self.queues[queue][position]
         stored = self._judged[name]
         record = stored.read_record(self._out_dir)
