@@ -116,6 +116,13 @@ def test_a_void_has_its_volume_and_place(source, examined):
     assert np.linalg.norm(finding.where_mm - world) < 6
 
 
+def test_a_hole_that_fades_out_is_a_void_though_it_is_hardly_darker_than_fluid(source, examined):
+    dark = Source(source.edited(np.abs(source.data - 0.2 * source.level)), source.brain)
+    floor = 0.8 * np.quantile(dark.data[dark.brain & (dark.distance(dark.signal.centre) < 35)], 0.01)
+    faded = FAULTS["void"][1]["gaussian"](dark, 1.0).data
+    assert "signal_void" in examined(np.maximum(faded, np.minimum(dark.data, floor))).findings
+
+
 def test_a_cyst_is_no_void_where_fluid_is_as_black_as_the_air(source, examined):
     nulled = source.edited(rician(np.maximum(source.data - 0.4 * source.level, 0), 0.01 * source.level))
     assert "signal_void" not in examined(DISEASES["cyst"](Source(nulled, source.brain), "T1w")).findings
@@ -129,6 +136,12 @@ def test_brain_removed_by_defacing_is_no_void(source, examined):
 def test_a_cropped_head_is_no_wrap_around(source, examined):
     x, _, _ = np.nonzero(source.brain)
     assert "wrap_around" not in examined(source.data[x.min() + 6 : x.max() - 5]).findings
+
+
+def test_a_filter_that_blurs_the_neck_into_the_vertex_is_no_wrap_around(source, examined):
+    _, _, z = np.nonzero(source.brain)
+    cropped = source.data[..., z.min() : z.max() + 3]
+    assert "wrap_around" not in examined(ndimage.gaussian_filter1d(cropped, 1, 2, mode="wrap")).findings
 
 
 def test_a_scalp_that_folds_onto_air_is_no_wrap_around(source, examined):

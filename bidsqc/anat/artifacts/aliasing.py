@@ -45,6 +45,7 @@ WHOLE = 0.55  # the share of the head that a ghost copies at least
 MIN_SEAM_MM2 = 1000.0
 MIN_SEAM = 0.08
 SEAM = 0.25  # how alike the two ends are, relative to neighbouring planes
+STEEP_SEAM = 1.8  # times the change over as many planes beside it
 DETAIL = 0.3  # of the scene's level
 THINNEST_SCALP_MM = 10.0  # with the skull
 EXIT_MM = 10.0
@@ -238,6 +239,13 @@ def _fold(scene: Scene, axis: int) -> tuple[float, np.ndarray]:
         abs(_likeness(values[first + each], values[last - each])) for each in range(start, start + 4)
     )
     if _likeness(values[first], values[last]) - anyhow < max(SEAM * within, MIN_SEAM):
+        return nothing
+    # A filter in k-space blurs the ends of a cropped image into each other, but leaves a steep step there.
+    inset = max(round(2 / size), 1)
+    low, high, apart = first + inset, last - inset, 2 * inset + 1
+    pairs = ((low, high), (low, low + apart), (high, high - apart))
+    across, *beside = (np.abs(values[a] - values[b]).mean() for a, b in pairs)
+    if across > STEEP_SEAM * max(beside):
         return nothing
     period_mm = (last - first + 1) * size
     centres = (np.arange(scene.small.shape[axis]) + 0.5) * scene.grid[1][axis]

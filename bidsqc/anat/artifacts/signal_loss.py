@@ -129,7 +129,7 @@ def _edge_rise(scene: Scene, hole: np.ndarray, brain: np.ndarray) -> float:
 
 
 def _is_void(scene: Scene, hole: np.ndarray, imaged: np.ndarray) -> bool:
-    """Whether a hole is no fluid. Intensities are taken over those around it, which cancels shading."""
+    """Whether a hole is no fluid, by its shape, its darkness, its edge and the scalp above it."""
     x, y, z = scene.standard
     ventricles = (np.abs(x) < 36) & (y > -66) & (y < 36) & (z > -6) & (z < 40)
     box = grids.bounding_box(hole, 1)
@@ -143,10 +143,10 @@ def _is_void(scene: Scene, hole: np.ndarray, imaged: np.ndarray) -> bool:
     # To be as dark as the air proves nothing where the ventricles are as dark.
     if core < ZEROED or (core < _air(scene) + ABOVE_AIR and not (apart.any() and _csf(scene, apart) < core)):
         return True
-    # Where fluid is black too, as in FLAIR, it still ends at a wall. Metal's hole fades out.
+    # However dark fluid is, it ends at a wall. Metal's hole fades out.
     if (
-        core < FADED
-        and radius > WIDE_RADIUS_MM
+        radius > WIDE_RADIUS_MM
+        and (core < FADED or (apart.any() and core < _csf(scene, apart)))
         and _slope(scene, hole, imaged & (scene.depth > RIM_MM)) < WALL_SLOPE
     ):
         return True
