@@ -24,7 +24,6 @@ from bidsqc.motion.head import Head
 from bidsqc.motion.model import StudyModel
 from bidsqc.motion.networks import LINE_WEIGHTS
 from bidsqc.motion.regressors import CubeRegressor, PlaneRegressor, Regressor
-from bidsqc.motion.scale import RIPPLE_WEIGHTS
 from bidsqc.motion.simulator import SIMULATORS, PlaneSource
 
 FORMAT_VERSION = 1
@@ -117,7 +116,7 @@ def train_regressor(
             CubeRegressor(training.cube_side) if training.network == "3d" else PlaneRegressor.pretrained(size)
         )
         start = start.to(device).eval()
-        torch.manual_seed(seed)  # again: a shipped network draws numbers only the first time that it is built
+        torch.manual_seed(seed)  # again: the line network draws numbers only the first time that it is built
         with Progress(2 * training.samples, "Simulating examples") as progress:
             taught, unseen = (
                 _examples(start, sources, draw(), SIMULATORS[simulator], augment, progress)
@@ -127,7 +126,7 @@ def train_regressor(
         start.standardise(taught.encoded.to(device))
 
     saved = checkpoints_in(options.out_dir).depending_on(
-        *map(sha256_of, (LINE_WEIGHTS, RIPPLE_WEIGHTS)),
+        sha256_of(LINE_WEIGHTS),
         [scan.identity for scan, _ in fitting],
         theta.tolist(),
         simulator,

@@ -10,12 +10,9 @@ from torch import Tensor, nn
 from bidsqc.motion.course import Course
 from bidsqc.motion.head import Head
 from bidsqc.motion.networks import FLOORS, OUTPUTS, SIZE, CubeNetwork, LineNetwork, line_network
-from bidsqc.motion.ripples import RippleNetwork, brain_in_cells, network_input, ripple_network, without_edge
 from bidsqc.motion.simulator import PlaneSource, simulate_planes
 from bidsqc.motion.spectra import line_profiles
 from bidsqc.motion.views import OFFSETS, cut_cubes, cut_planes
-
-ESTIMATES = OUTPUTS + 1
 
 
 class Regressor(nn.Module, ABC):
@@ -38,7 +35,7 @@ class Regressor(nn.Module, ABC):
 
 
 class PlaneRegressor(Regressor):
-    """The line network and the ripple network, unchanged, under a last layer that is fitted to the study.
+    """The line network, unchanged, under a layer that is fitted to the study and weighs its estimates.
 
     With more to fit, it learns a study's few heads by heart and does worse on other people.
     """
@@ -49,19 +46,18 @@ class PlaneRegressor(Regressor):
 
     def __init__(self) -> None:
         super().__init__()
-        self.lines, self.ripples = LineNetwork().requires_grad_(False), RippleNetwork().requires_grad_(False)
-        self.register_buffer("centre", torch.zeros(ESTIMATES))
-        self.register_buffer("spread", torch.ones(ESTIMATES))
-        self.slopes = nn.Parameter(torch.eye(ESTIMATES)[SIZE].clone())
+        self.lines = LineNetwork().requires_grad_(False)
+        self.register_buffer("centre", torch.zeros(OUTPUTS))
+        self.register_buffer("spread", torch.ones(OUTPUTS))
+        self.slopes = nn.Parameter(torch.eye(OUTPUTS)[SIZE].clone())
         self.offset = nn.Parameter(torch.zeros(()))
         self.floor = nn.Parameter(torch.zeros(()))
 
     @classmethod
     def pretrained(cls, size: float) -> "PlaneRegressor":
         """One that gives the shipped line network's estimate of a movement's size, as a share of `size`."""
-        regressor, cpu = cls(), torch.device("cpu")
-        regressor.lines.load_state_dict(line_network(cpu).state_dict())
-        regressor.ripples.load_state_dict(ripple_network(cpu).state_dict())
+        regressor = cls()
+        regressor.lines.load_state_dict(line_network(torch.device("cpu")).state_dict())
         regressor.offset.data.fill_(-math.log(size))
         regressor.floor.data.fill_(FLOORS[SIZE] / size)
         return regressor
@@ -80,11 +76,7 @@ class PlaneRegressor(Regressor):
         return cut_planes(head, course.scaled(torch.ones(len(OFFSETS), 1)), axis, OFFSETS, source)
 
     def encode(self, images: Tensor, masks: Tensor) -> Tensor:
-        """(ESTIMATES), each a logarithm: the line network's sizes, then the ripple share."""
-        brain = without_edge(masks.flatten(0, 2))
-        shares, weights = self.ripples(network_input(images.flatten(0, 2), brain)), brain_in_cells(brain)
-        share = (shares * weights).sum() / weights.sum()
-        return torch.cat([self.lines(line_profiles(images, masks)).mean(dim=0), share[None]])
+        return self.lines(line_profiles(images, masks)).mean(dim=0)
 
     def forward(self, encoded: Tensor) -> Tensor:
         return ((encoded - self.centre) / self.spread @ self.slopes + self.offset).exp() - self.floor
@@ -95,7 +87,7 @@ def from_format_1(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     lines = {name.replace("network.", "lines.", 1): tensor for name, tensor in tensors.items()}
     for name in ("lines.readout.3.weight", "lines.readout.3.bias"):
         lines[name] = lines[name].repeat_interleave(OUTPUTS, dim=0)
-    return PlaneRegressor.pretrained(size=1).state_dict() | lines | {"floor": torch.zeros(())}
+    return PlaneRegressor().state_dict() | lines
 
 
 class CubeRegressor(Regressor):

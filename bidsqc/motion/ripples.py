@@ -64,13 +64,6 @@ def network_input(planes: Tensor, brain: Tensor) -> Tensor:
     return channels.contiguous(memory_format=torch.channels_last)
 
 
-def without_edge(brain: Tensor) -> Tensor:
-    """Masks (planes, rows, columns) less EDGE_PIXELS all round."""
-    for axis in (1, 2) * EDGE_PIXELS:
-        brain = brain & brain.roll(1, axis) & brain.roll(-1, axis)
-    return brain
-
-
 def brain_in_cells(brain: Tensor) -> Tensor:
     """Masks (planes, rows, columns) to the share of each cell that is brain."""
     return functional.avg_pool2d(brain.float(), CELL)
@@ -201,7 +194,9 @@ class Sections:
         if (pixels != planes.shape[1:]).any():
             pair = functional.interpolate(pair, pixels.tolist(), mode="bicubic", antialias=True)
         pair = functional.pad(pair, (0, -pixels[1] % CELL, 0, -pixels[0] % CELL))
-        inside = without_edge(pair[:, 1] > 0.5)
+        inside = pair[:, 1] > 0.5
+        for axis in (1, 2) * EDGE_PIXELS:
+            inside = inside & inside.roll(1, axis) & inside.roll(-1, axis)
 
         cells = np.moveaxis(np.indices(np.array(inside.shape) // (1, CELL, CELL)), 0, 3)
         centres = np.empty(cells.shape)

@@ -50,7 +50,7 @@ COURSE_WORDS = {
     "drift": "Drift",
 }
 NETWORK_WORDS = {
-    "planes": "A last layer over two pretrained networks was then fitted",
+    "planes": "A last layer over the pretrained network was then fitted",
     "3d": "A 3D convolutional network was then trained",
 }
 

@@ -31,7 +31,7 @@ from bidsqc.motion import model
 from bidsqc.motion.head import Head, fourier_resize
 from bidsqc.motion.model import StudyModel
 from bidsqc.motion.networks import line_network
-from bidsqc.motion.ripples import find_ripples, ripple_network
+from bidsqc.motion.ripples import find_ripples
 from bidsqc.motion.simulator import simulate_volumes
 from bidsqc.motion.spectra import CHANNELS, LINES
 from bidsqc.results.measuring import OpenScan
@@ -283,8 +283,7 @@ def test_a_run_stopped_in_the_search_and_in_training_gives_the_same_model(
         assert abo(sets, tmp_path, *QUICK) == 128 + signal.SIGTERM
         assert not results_in(tmp_path)
     monkeypatch.setattr(training, "SECONDS_BETWEEN_CHECKPOINTS", 30)
-    for network in (line_network, ripple_network):
-        network.cache_clear()  # as in a new process
+    line_network.cache_clear()  # as in a new process
     assert abo(sets, tmp_path, *QUICK) == 0
     assert len(simulations) == 3 + 6 + 1  # the starts by both simulators, and the one that was stopped
     assert len(steps) == 2 * 30 + 1
