@@ -74,6 +74,7 @@ def _options() -> str:
 
 def _option(action: argparse.Action) -> tuple[str, str]:
     value = action.metavar or "|".join(map(str, action.choices or ())) or action.dest.upper()
+    value = value if isinstance(value, str) else " ".join(value)
     value = "" if action.nargs == 0 else f"{value}{'...' * (action.nargs in ('+', '*'))}"
     name = next((each for each in action.option_strings if each.startswith("--")), "")
     return f"`{f'{name} {value}'.strip()}`", (action.help or "") % vars(action)
