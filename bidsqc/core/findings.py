@@ -4,9 +4,10 @@ import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-import numpy as np
+if TYPE_CHECKING:
+    import numpy as np
 
 Grade = Literal["mild", "moderate", "severe"]
 Point = tuple[float, float, float]  # in the scan's world coordinates, in mm
@@ -53,8 +54,10 @@ class Grading:
         """Linear between the grades. Past `severe`, it grows by 1 for each further step of the last size."""
         return float(self.severities(value))
 
-    def severities(self, values: np.ndarray | float) -> Any:
+    def severities(self, values: "np.ndarray | float") -> Any:
         """`severity`, for each of many values."""
+        import numpy as np  # the commands import this module before they cap NumPy's threads
+
         marks = (self.clean, self.mild, self.moderate, self.severe)
         *within, past = (np.maximum((values - a) / (b - a), 0.0) for a, b in itertools.pairwise(marks))
         return sum(np.minimum(share, 1.0) for share in within) + past

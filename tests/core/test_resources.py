@@ -1,4 +1,6 @@
 import contextlib
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -75,3 +77,10 @@ def test_blas_keeps_one_thread_until_the_last_user_has_left():
 def test_one_thread_starts_no_other(monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     assert resources.side_by_side(threading.get_ident, threading.get_ident) == [threading.get_ident()] * 2
+
+
+def test_the_commands_load_no_numerical_library_before_they_cap_its_threads():
+    script = (
+        "import sys, bidsqc.cli.main, bidsqc.cli.settings\nprint(*sys.modules.keys() & {'numpy', 'torch'})"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == []
