@@ -315,15 +315,21 @@ def mostly_numbers(column: pd.Series) -> bool:
     """Whether a column of unknown meaning holds measurements. A stray word in it is then an error."""
     cells = column.dropna().tolist()
     with contextlib.suppress(ValueError):  # all at once, where all are plain
-        return bool(np.array(cells, dtype=float).size)
+        return bool(_plain_floats(cells).size)
     return sum(bool(_readings(cell)) for cell in cells) > len(cells) / 2
+
+
+def _plain_floats(cells: Sequence[str]) -> np.ndarray:
+    if "_" in "".join(cells):
+        raise ValueError("Python would read 12_1 as 121")
+    return np.array(cells, dtype=float)
 
 
 def _readings(cell: str) -> dict[str, float]:
     """The cell's value under each decimal mark that gives it one."""
     text, readings = cell.translate(PLAIN), {}
     for mark, other in (".,", ",."):
-        if other in text and not GROUPED[mark].fullmatch(text):
+        if "_" in text or (other in text and not GROUPED[mark].fullmatch(text)):
             continue
         try:
             readings[mark] = float(text.replace(other, "").replace(mark, "."))
@@ -339,7 +345,7 @@ def _decimal_marks(cells: Iterable[str]) -> set[str]:
 def _numbers(column: pd.Series, marks: set[str], path: Path) -> pd.Series:
     if marks == {"."}:
         with contextlib.suppress(ValueError):  # all at once, where all are plain
-            return pd.Series(np.array(column.tolist(), dtype=float), column.index)
+            return pd.Series(_plain_floats(column.tolist()), column.index)
     values = {}
     for line, cell in column.items():
         try:
@@ -350,7 +356,7 @@ def _numbers(column: pd.Series, marks: set[str], path: Path) -> pd.Series:
 
 
 def _number(cell: str, marks: set[str]) -> float:
-    if marks == {"."}:
+    if marks == {"."} and "_" not in cell:
         try:
             return float(cell)
         except ValueError:

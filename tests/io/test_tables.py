@@ -120,3 +120,10 @@ def test_a_mutated_table_gives_one_result_or_named_error_however_it_is_read(
             assert not np.isinf(numbers).any()
             results.append((names, numbers))
     np.testing.assert_equal(*results)
+
+
+@pytest.mark.parametrize("other", ["2", "2,5", "none"])
+def test_digits_joined_by_underscores_are_a_label_and_no_number(tmp_path, other):
+    assert not tables.mostly_numbers(pd.Series(["2020_01_05", "12_1", other]))
+    with pytest.raises(DataError, match='"1_5" is not a number'):
+        read(tmp_path, f"bids_name\tcjv\na\t1_5\nb\t{other}\n")
