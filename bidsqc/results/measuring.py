@@ -14,7 +14,7 @@ from bidsqc.core.findings import worst_first
 from bidsqc.core.metric import Measurement, regraded
 from bidsqc.core.pipeline import Loaded, Pipeline, StepResult
 from bidsqc.core.record import Provenance, Record, Status
-from bidsqc.core.resources import in_background, side_by_side
+from bidsqc.core.resources import in_background, one_blas_thread, side_by_side
 from bidsqc.core.scan import Scan
 from bidsqc.core.settings import MeasurementSettings
 from bidsqc.core.volume import Volume
@@ -100,7 +100,8 @@ class OpenScan:
 
     def _all_steps(self) -> Measurement:
         self.examination, self.prepared  # noqa: B018 (started, and done once before the threads share it)
-        metrics, score = side_by_side(self.metrics, self.score)
+        with one_blas_thread():
+            metrics, score = side_by_side(self.metrics, self.score)
         return self.with_findings(metrics | score)
 
     def _device(self) -> str:

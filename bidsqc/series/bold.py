@@ -52,7 +52,8 @@ class Bold(measured.MeasuredRun):
         """Also the volumes that leap away from both neighbours, with no movement or dropout to explain it."""
         steps = np.pad(self.statistics.std_dvars, 1, constant_values=np.nan)
         leaps = np.minimum(steps[:-1], steps[1:]) > JUMP_DVARS * np.median(self.statistics.std_dvars)
-        still = np.pad(self.displacement, 1) <= JERK_MM
+        # Even a thin slab's displacement, which is not reported, tells a jerk from none.
+        still = np.pad(realignment.framewise_displacement(self.motion[self.dummies :]), 1) <= JERK_MM
         alone = np.pad(leaps & still[:-1] & still[1:], (self.dummies, 0))
         damaged = np.convolve(self.realigned.damaged, np.ones(3), "same") > 0
         return super().spiked | (alone & ~damaged)

@@ -6,9 +6,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from bidsqc.core.errors import DataError, NoBrainFound
 from bidsqc.core.record import Provenance, Record
+from bidsqc.core.settings import MeasurementSettings
+from bidsqc.results.measuring import OpenScan
 from bidsqc.series import bold
 from bidsqc.series.brain_mask import epi_brain_mask
 from bidsqc.series.panels import bold_panels
@@ -213,3 +216,24 @@ def test_the_page_has_the_run_through_time_and_no_tissue_far_from_the_brain(tmp_
     data[18:26, 49:, 2:6] += 900  # an eye
     record, prepared = measure(save_bold(tmp_path, data))
     assert [each.tile for each in bold_panels(prepared, record).views] == [each.tile for each in panels.views]
+
+
+def test_a_thin_slab_still_has_a_leaping_volume_censored(tmp_path):
+    data = DATA[:, :, 13:23].copy()
+    data[..., 7] *= 1.15
+    record, prepared = measure(save_bold(tmp_path, data))
+    assert "fd_mean" in record.missing
+    assert np.flatnonzero(prepared.censored).tolist() == [7]
+
+
+def test_a_scan_s_metrics_are_taken_with_one_blas_thread(tmp_path):
+    def count_threads(scan, run):
+        seen.update(each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas")
+        return bold.measure_bold(scan, run)
+
+    seen = set()
+    pipeline = dataclasses.replace(BOLD, measure=dataclasses.replace(BOLD.measure, run=count_threads))
+    opened = OpenScan(save_bold(tmp_path, DATA[..., :6]), pipeline, MeasurementSettings())
+    with threadpool_limits(2, "blas"):
+        opened.record(Provenance("adult"))
+    assert 1 in seen
