@@ -126,7 +126,7 @@ def quality_of(severities: Sequence[float], decision: Decision = "accept") -> fl
     own number would not do: blur and clipping improve it, and harmless changes move it.
     """
     *others, worst = sorted(severities) or [0.0]
-    worst = max(worst, LEAST_SEVERITY[decision])
+    worst = min(max(worst, LEAST_SEVERITY[decision]), BEST_QUALITY)  # an absurd value's is infinite
     end_of_band = max(math.floor(worst) + 1, SEVERITY["moderate"])
     severity = end_of_band - (end_of_band - worst) * math.exp(-LESSER_FAULTS_WEIGHT * sum(others))
     return max(BEST_QUALITY - severity, 0.0)

@@ -260,3 +260,7 @@ def test_rows_that_stay_in_their_table_are_judged_as_records_are():
     ]
     assert verdicts[0] == verdicts[1]
     assert {each.decided_by for each in verdicts[0].values()} == {"findings", "model", "outliers"}
+
+
+def test_infinitely_severe_faults_give_the_lowest_quality():
+    assert quality_of([float("inf"), float("inf"), 0.5], "exclude") == 0
