@@ -98,10 +98,10 @@ class OpenScan:
     def on_input_grid(self, labels: Volume) -> Volume:
         return Volume(labels.ordered_like(self.loaded.affine).data, self.loaded.affine)
 
+    @one_blas_thread()  # around all threads, since threadpoolctl lets only the one that set a limit lift it
     def _all_steps(self) -> Measurement:
         self.examination, self.prepared  # noqa: B018 (started, and done once before the threads share it)
-        with one_blas_thread():
-            metrics, score = side_by_side(self.metrics, self.score)
+        metrics, score = side_by_side(self.metrics, self.score)
         return self.with_findings(metrics | score)
 
     def _device(self) -> str:

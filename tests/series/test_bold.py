@@ -1,5 +1,6 @@
 import dataclasses
 import io
+import threading
 
 import nibabel as nb
 import numpy as np
@@ -9,7 +10,9 @@ from PIL import Image
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from bidsqc.core.errors import DataError, NoBrainFound
+from bidsqc.core.metric import Measurement
 from bidsqc.core.record import Provenance, Record
+from bidsqc.core.resources import one_blas_thread
 from bidsqc.core.settings import MeasurementSettings
 from bidsqc.results.measuring import OpenScan
 from bidsqc.series import bold
@@ -226,14 +229,26 @@ def test_a_thin_slab_still_has_a_leaping_volume_censored(tmp_path):
     assert np.flatnonzero(prepared.censored).tolist() == [7]
 
 
-def test_a_scan_s_metrics_are_taken_with_one_blas_thread(tmp_path):
-    def count_threads(scan, run):
-        seen.update(each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas")
+def test_a_scan_has_one_blas_thread_and_gives_the_others_back(tmp_path, monkeypatch):
+    def threads():
+        return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
+
+    @one_blas_thread()
+    def examine(*_):
+        assert measured.wait(60)
+        return Measurement()
+
+    def measure_run(scan, run):
+        seen.update(threads())
+        measured.set()
         return bold.measure_bold(scan, run)
 
-    seen = set()
-    pipeline = dataclasses.replace(BOLD, measure=dataclasses.replace(BOLD.measure, run=count_threads))
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    seen, measured = set(), threading.Event()
+    step = dataclasses.replace(BOLD.measure, run=measure_run)
+    pipeline = dataclasses.replace(BOLD, examine=examine, measure=step)
     opened = OpenScan(save_bold(tmp_path, DATA[..., :6]), pipeline, MeasurementSettings())
     with threadpool_limits(2, "blas"):
         opened.record(Provenance("adult"))
+        assert threads() == {2}
     assert 1 in seen
