@@ -2,7 +2,7 @@
 
 Every case is written as a file, and measured and judged as a user's would be. Each result is appended to
 RESULTS.jsonl, so a run that was stopped goes on where it left off. The measures and their grades were set
-on the "tuning" heads and mended on the "mending" ones. The "held-out" heads got no fault before the last run.
+on the "tuning" heads and mended on the "mending" ones. docs/figures.md has the "held-out" ones.
 """
 
 import argparse

@@ -90,7 +90,7 @@ def _piled_up(brain: np.ndarray, scalp: np.ndarray) -> float:
     for width in PILE_WIDTHS:
         reaching, beyond = (np.count_nonzero(scalp > top * (1 + each * width)) for each in (-1, 0.5))
         if reaching > STRAY * len(brain) and beyond < PASSING * reaching:
-            pile, both = (np.count_nonzero(brain >= top * (1 - each * width)) for each in (1, 2))
+            pile, both = (int(np.count_nonzero(brain >= top * (1 - n * width))) for n in (1, 2))
             sureness = np.interp(pile / max(both - pile, 1), PILE_HEIGHT, (0, 1))
             share = max(share, sureness * pile / len(brain))
             if sureness == 1:
