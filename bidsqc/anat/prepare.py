@@ -89,7 +89,6 @@ def segment(loaded: Loaded[Structural], brain: StepResult, settings: Measurement
     return StepResult(image.with_data(inside.labels), {"bias": inside.bias}, (found, inside, outside))
 
 
-@one_blas_thread()
 def examine(loaded: Loaded[Structural], mask: StepResult, settings: MeasurementSettings) -> Measurement:
     """The artifacts in the image, which are found without its tissues."""
     image = loaded.image.volume

@@ -19,7 +19,7 @@ from bidsqc.check import contrast
 from bidsqc.check.sources import Source
 from bidsqc.core.errors import BidsqcError, DataError, NothingToMeasure
 from bidsqc.core.record import Provenance, Record, Status, Verdict
-from bidsqc.core.resources import available_memory_gb, reuse_freed_memory
+from bidsqc.core.resources import available_memory_gb, one_blas_thread, reuse_freed_memory
 from bidsqc.core.scan import Scan
 from bidsqc.core.settings import MeasurementSettings
 from bidsqc.io.copies import as_nifti, private_folder
@@ -157,6 +157,7 @@ class Checker:
             return dataclasses.replace(result, may_be_partial=_ends_in_the_head(source.content, scan.path))
         return result
 
+    @one_blas_thread()
     def _measure(self, scan: Scan, told_by: str, between_steps: Callable[[], None]) -> Result:
         pipeline = load_pipeline(self.profile, scan.datatype)
         opened = OpenScan(scan, pipeline, self._settings)

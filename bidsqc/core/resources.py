@@ -8,7 +8,6 @@ import math
 import os
 import platform
 import sys
-import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path, PurePosixPath
@@ -82,33 +81,19 @@ def reuse_freed_memory() -> None:
         libc.malloc_trim(0)
 
 
-class _OneBlasThread(contextlib.ContextDecorator):
-    """The limit is the whole process's, so it is lifted only when the last thread has left."""
+@contextlib.contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """BLAS's threads slow small products down, and change their rounding. It also serves as a decorator.
 
-    def __init__(self) -> None:
-        self._lock, self._users, self._limit = threading.Lock(), 0, contextlib.ExitStack()
-
-    @functools.cached_property
-    def _pools(self) -> ThreadpoolController:
-        return ThreadpoolController()
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._users:
-                self._limit.enter_context(self._pools.limit(limits=1, user_api="blas"))
-            self._users += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._users -= 1
-            if not self._users:
-                self._limit.close()
+    The limit is the whole process's, and only one thread can set it: the one that starts the others must.
+    """
+    with _thread_pools().limit(limits=1, user_api="blas"):
+        yield
 
 
 @functools.cache
-def one_blas_thread() -> _OneBlasThread:
-    """BLAS's threads slow small products down, and change their rounding. It also serves as a decorator."""
-    return _OneBlasThread()
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
 
 
 def side_by_side(*tasks: Callable[[], Result]) -> list[Result]:

@@ -59,7 +59,8 @@ def sweep_partial_files(folders: Iterable[Path]) -> None:
         with contextlib.suppress(OSError):
             for name in os.listdir(folder):  # noqa: PTH208 (glob is slow for thousands of folders)
                 if name.startswith(".") and name.endswith(PARTIAL_SUFFIX):
-                    (folder / name).unlink(missing_ok=True)
+                    with contextlib.suppress(OSError):
+                        (folder / name).unlink()
 
 
 def _write_by_rename(path: Path, content: bytes) -> None:

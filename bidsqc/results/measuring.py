@@ -64,9 +64,13 @@ class OpenScan:
 
     @cached_property
     def examination(self) -> Callable[[], Measurement]:
-        """Gives the result of the pipeline's `examine`, which starts now if there is a spare thread."""
+        """Gives the result of the pipeline's `examine`, which starts now if there is a spare thread.
+
+        Hold `one_blas_thread` until the result is taken.
+        """
         return in_background(partial(self.pipeline.examine, self.loaded, self.brain, self.settings))
 
+    @one_blas_thread()
     def with_findings(self, measured: Measurement) -> Measurement:
         """All that was measured, with the faults that the file and the image show."""
         measured |= Measurement(findings=self.loaded.findings) | self.examination()
@@ -98,7 +102,7 @@ class OpenScan:
     def on_input_grid(self, labels: Volume) -> Volume:
         return Volume(labels.ordered_like(self.loaded.affine).data, self.loaded.affine)
 
-    @one_blas_thread()  # around all threads, since threadpoolctl lets only the one that set a limit lift it
+    @one_blas_thread()
     def _all_steps(self) -> Measurement:
         self.examination, self.prepared  # noqa: B018 (started, and done once before the threads share it)
         metrics, score = side_by_side(self.metrics, self.score)

@@ -1,10 +1,8 @@
-import contextlib
 import subprocess
 import sys
 import threading
 
 import pytest
-from threadpoolctl import threadpool_info, threadpool_limits
 
 from bidsqc.core import resources
 
@@ -58,20 +56,6 @@ def test_a_task_in_the_background_starts_at_once_only_with_two_threads(monkeypat
     assert started.wait(30)
     with pytest.raises(ZeroDivisionError):
         result()
-
-
-def test_blas_keeps_one_thread_until_the_last_user_has_left():
-    def threads():
-        return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
-
-    first, second = contextlib.ExitStack(), contextlib.ExitStack()
-    with threadpool_limits(2, "blas"):
-        for user in (first, second):
-            user.enter_context(resources.one_blas_thread())
-        first.close()
-        assert 1 in threads()
-        second.close()
-        assert threads() == {2}
 
 
 def test_one_thread_starts_no_other(monkeypatch):
