@@ -8,6 +8,7 @@ import argparse
 import statistics
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 
 import nibabel as nb
@@ -43,18 +44,19 @@ def scan(data: Path, folder: Path, beside: Path | None) -> None:
 
 
 def cores(data: Path, folder: Path, _: Path | None) -> None:
-    """What `bidsqc check` waits for once it is loaded."""
-    files = sorted(linked_dataset(folder / "in", data / PET, 1 + FURTHER_SCANS).rglob("*.nii.gz"))
-    seconds = {}
-    for threads in (1, 2):
-        runs = [
-            [timed("check", *some, "--nprocs", threads).wall_seconds for some in (files[:1], files)]
-            for _ in range(ROUNDS)
-        ]
-        seconds[threads] = statistics.median(more - one for one, more in runs) / FURTHER_SCANS
-        print(f"{threads} threads: cold {statistics.median(one for one, _ in runs):.2f} s", end=", ")
-        print(f"each further scan {seconds[threads]:.2f} s")
-    print(f"two cores are {seconds[1] / seconds[2]:.2f} times as fast")
+    """What `bidsqc check` waits for: its first answer, and then each further one."""
+    files = sorted(linked_dataset(folder / "in", data / PET, 2 + FURTHER_SCANS).rglob("*.nii.gz"))
+    waits: dict[int, list[np.ndarray]] = {1: [], 2: []}
+    for _round in range(ROUNDS):
+        for threads, rounds in waits.items():
+            started, arguments = time.perf_counter(), command("check", *files, "--json", "--nprocs", threads)
+            with subprocess.Popen(arguments, stdout=subprocess.PIPE) as run:
+                rounds.append(np.diff([started, *(time.perf_counter() for _line in run.stdout or ())]))
+    further = {threads: np.median(np.array(rounds)[:, 1:]) for threads, rounds in waits.items()}
+    for threads, rounds in waits.items():
+        cold = np.median(np.array(rounds)[:, 0])
+        print(f"{threads} threads: cold {cold:.2f} s, each further scan {further[threads]:.2f} s")
+    print(f"two cores are {further[1] / further[2]:.2f} times as fast")
 
 
 def rerun(data: Path, folder: Path, _: Path | None) -> None:

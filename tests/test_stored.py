@@ -28,15 +28,16 @@ from tests.ratings.folders import read_ratings
 VERSIONS = sorted((Path(__file__).parent / "stored").iterdir())
 
 
-def answers(folder):
-    (record,) = read_records(folder / "results")
-    verdict = judge_scans([record], load_pipeline("adult"), folder / "verdict_model", None)[record.name]
+def motion_level(folder):
+    """Of the bundled scan, by the folder's motion model."""
     image = read_image(SHIPPED / "demo/sub-myconnectome_T1w.nii.gz").volume.to_ras()
-    head = Head.around_brain(
-        image, read_image(folder / "results" / record.brain_mask).volume.to_ras().data > 0
-    )
-    motion = StudyModel.load(folder / "motion_model", torch.device("cpu")).score(head)
-    return {"p_exclude": verdict.p_exclude, "quality": verdict.quality, "motion_level": motion.level}
+    mask = read_image(VERSIONS[0] / "results/sub-01/anat/sub-01_desc-brainT1w_mask.nii.gz").volume.to_ras()
+    model = StudyModel.load(folder / "motion_model", torch.device("cpu"))
+    return model.score(Head.around_brain(image, mask.data > 0)).level
+
+
+def answers(folder):
+    return json.loads((folder / "answers.json").read_text())
 
 
 @pytest.fixture(params=VERSIONS, ids=lambda folder: folder.name)
@@ -55,7 +56,7 @@ def test_a_record_opens_whole(stored):
 
 
 def test_a_rating_opens_whole():
-    stored = VERSIONS[0]  # the only format of ratings and of models
+    stored = VERSIONS[0]  # the only format of ratings
     (rating,) = read_ratings(stored / "results/ratings").to_dict("records")
     content = json.loads(next(stored.glob("results/ratings/*/*.json")).read_text())
     for name in ("bids_name", "rater", "rating", "confidence", "comments", "time_sec"):
@@ -64,9 +65,16 @@ def test_a_rating_opens_whole():
     assert pd.Timestamp(rating["rated_at"]) == pd.Timestamp(content["rated_at"])
 
 
-def test_the_models_give_their_old_answers():
-    stored = VERSIONS[0]
-    assert answers(stored) == pytest.approx(json.loads((stored / "answers.json").read_text()), rel=1e-3)
+def test_a_verdict_model_gives_its_old_answers():
+    stored = VERSIONS[0]  # the only format of these models
+    (record,) = read_records(stored / "results")
+    verdict = judge_scans([record], load_pipeline("adult"), stored / "verdict_model", None)[record.name]
+    expected = answers(stored)["p_exclude"], answers(stored)["quality"]
+    assert (verdict.p_exclude, verdict.quality) == pytest.approx(expected, rel=1e-3)
+
+
+def test_a_motion_model_gives_its_old_answer(stored):
+    assert motion_level(stored) == pytest.approx(answers(stored)["motion_level"], rel=1e-3)
 
 
 @pytest.fixture
