@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from bidsqc.bids.records import read_verdicts
+from bidsqc.core.columns import table_rows
 from bidsqc.core.errors import DataError
 from bidsqc.core.findings import FLAGS, SEVERITY, Finding, flagged
 from bidsqc.core.metric import Measurement, regraded
@@ -18,7 +19,6 @@ from bidsqc.core.pipeline import Pipeline
 from bidsqc.core.record import Provenance, Record
 from bidsqc.learn.metric_table import MetricTable
 from bidsqc.pipelines import REGISTRY, load_pipeline
-from bidsqc.verdicts.columns import table_rows
 from bidsqc.verdicts.model import Model
 from bidsqc.verdicts.model_files import load_model
 from bidsqc.verdicts.policy import flag_severities, judge_scans

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from bidsqc.bids.derivatives import page_path
+from bidsqc.core.columns import metric_columns
 from bidsqc.core.metric import Metric
 from bidsqc.core.record import Record, Verdict
 from bidsqc.io.files import write_bytes, write_text
@@ -122,12 +123,9 @@ def _row(out_dir: Path, record: Record, verdict: Verdict, motion: Metric | None)
 
 def _values_by_metric(records: Sequence[Record], metrics: Sequence[Metric]) -> dict[str, np.ndarray]:
     """With NaN for a scan that has no value or is not current. A metric without any value is left out."""
-    names = [metric.name for metric in metrics]
-    table = np.full((len(records), len(names)), np.nan)
-    for row, record in zip(table, records, strict=True):
-        if not record.stale:
-            row[:] = [record.values.get(name, np.nan) for name in names]
-    return {name: column for name, column in zip(names, table.T, strict=True) if not np.isnan(column).all()}
+    table = metric_columns(records, [metric.name for metric in metrics])
+    table.loc[[bool(record.stale) for record in records]] = np.nan
+    return {name: table[name].to_numpy() for name in table.dropna(axis="columns", how="all").columns}
 
 
 def _column(metric: Metric, values: np.ndarray) -> dict[str, Any]:

@@ -75,7 +75,7 @@ def rounded(value: float | None) -> float | None:
 
 def rounded_all(values: ArrayLike) -> list[float | None]:
     """As `rounded`, with None for NaN."""
-    return [None if math.isnan(each) else float(f"{each:.5g}") for each in np.asarray(values).tolist()]
+    return [None if math.isnan(each) else rounded(each) for each in np.asarray(values).tolist()]
 
 
 @functools.lru_cache(TEXTS_KEPT)

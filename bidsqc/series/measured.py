@@ -40,9 +40,13 @@ class MeasuredRun:
     def count(self) -> int:
         return len(self.motion) - self.dummies
 
+    @property
+    def motion_known(self) -> bool:
+        return not np.isnan(self.displacement).any()
+
     def check_motion_known(self) -> None:
         """Raises Undefined for a slab that is too thin to have a framewise displacement."""
-        if np.isnan(self.displacement).any():
+        if not self.motion_known:
             raise Undefined(
                 f"the run is a slab of under {THINNEST_SLAB_MM:g} mm of brain, too thin to tell a movement "
                 "from pulsation"

@@ -197,7 +197,7 @@ def _background(bold: Bold, mean: np.ndarray) -> Mosaic:
 
 
 def _displacement(run: MeasuredRun, limit: float | None) -> list[Trace]:
-    if np.isnan(run.displacement).any():
+    if not run.motion_known:
         return []
     return [Trace("Framewise displacement", "mm", run.by_volume(run.displacement).tolist(), limit)]
 

@@ -17,13 +17,13 @@ import numpy as np
 import pandas as pd
 
 from bidsqc.bids.sites import some_of
+from bidsqc.core.columns import metric_columns
 from bidsqc.core.errors import DataError
 from bidsqc.core.findings import FLAGS, SEVERITY, Grade
 from bidsqc.core.metric import Metric
 from bidsqc.core.pipeline import Pipeline
 from bidsqc.core.record import Decision, Label, Reason, Record, Verdict
 from bidsqc.ratings.labels import Labels
-from bidsqc.verdicts.columns import metric_columns
 from bidsqc.verdicts.model import BEST_FIRST, FWHM_MM, FWHM_PARTS, Model, columns_behind, with_derived
 from bidsqc.verdicts.model_files import load_model
 from bidsqc.verdicts.reasons import beyond_training, driving_metrics, outlier_reasons

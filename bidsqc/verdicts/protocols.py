@@ -5,10 +5,10 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from bidsqc.core.columns import metric_columns
 from bidsqc.core.findings import FLAGS
 from bidsqc.core.metric import Metric
 from bidsqc.core.record import Record
-from bidsqc.verdicts.columns import metric_columns
 
 VOXEL_SIZE = "Voxel size (mm)"
 SOFTWARE = "SoftwareVersions"  # an upgrade is listed even where it splits a site in half

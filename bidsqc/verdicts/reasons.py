@@ -8,9 +8,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
+from bidsqc.core.columns import metric_columns
 from bidsqc.core.metric import Metric
 from bidsqc.core.record import Reason, Record
-from bidsqc.verdicts.columns import metric_columns
 from bidsqc.verdicts.model import PERCENTILES, Description, Model
 from bidsqc.verdicts.predictor import IQR_PER_SD
 from bidsqc.verdicts.protocols import protocol_groups

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from bidsqc.core.columns import table_rows
 from bidsqc.core.errors import DataError
 from bidsqc.core.findings import Grading, flagged
 from bidsqc.core.metric import Measurement, Metric, graded, regraded
@@ -13,7 +14,6 @@ from bidsqc.core.record import Label, Provenance
 from bidsqc.learn.training import train
 from bidsqc.pipelines import load_pipeline
 from bidsqc.ratings.labels import Labels
-from bidsqc.verdicts.columns import table_rows
 from bidsqc.verdicts.model import BEST_FIRST
 from bidsqc.verdicts.model_files import load_model, save_model
 from bidsqc.verdicts.policy import check_model, judge_scans, quality_of, reference_quantiles

@@ -1,4 +1,4 @@
-"""The metrics of many scans as columns, which is how they are judged."""
+"""The metrics of many scans as columns, which is how they are judged and charted."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
